@@ -1,0 +1,28 @@
+"""Timing rivals side by side."""
+
+import platform
+import statistics
+import time
+from pathlib import Path
+
+import torch
+
+
+def interleaved(rivals, rounds=15, warmup=2):
+    """The median seconds of each callable. Turns alternate, so that drift hits all alike."""
+    seconds = {name: [] for name in rivals}
+    for _ in range(warmup + rounds):
+        for name, run in rivals.items():
+            started = time.perf_counter()
+            run()
+            if torch.cuda.is_available():
+                torch.cuda.synchronize()
+            seconds[name].append(time.perf_counter() - started)
+    return {name: statistics.median(times[warmup:]) for name, times in seconds.items()}
+
+
+def hardware():
+    cpuinfo = Path("/proc/cpuinfo")
+    lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
+    name = next((line.partition(":")[2].strip() for line in lines if line.startswith("model name")), platform.machine())
+    return f"{name}, {torch.get_num_threads()} thread(s), torch {torch.__version__}"

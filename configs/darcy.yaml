@@ -1,0 +1,3 @@
+# The permeability to the pressure.
+data:
+  simulate: {equation: darcy, samples: 1000, resolution: 64}

@@ -1,0 +1,27 @@
+"""Train, track and serve neural operators for PDEs."""
+
+from importlib import import_module
+from typing import Any
+
+# Lazy, so that the numerical core and `opforge --help` import neither Ray nor MLflow.
+_EXPORTS = {
+    "InputError": "opforge.errors",
+    "Operator": "opforge.models.operator",
+    "load": "opforge.workflows.load",
+    "open_dataset": "opforge.data.opening",
+    "simulate": "opforge.workflows.simulate",
+    "train": "opforge.workflows.train",
+}
+__all__ = list(_EXPORTS)
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("opforge")
+    if name not in _EXPORTS:
+        raise AttributeError(f"module 'opforge' has no attribute {name!r}")
+    return getattr(import_module(_EXPORTS[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

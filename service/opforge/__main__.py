@@ -1,0 +1,3 @@
+from opforge.cli.main import main
+
+main()

@@ -1,0 +1,33 @@
+"""The `opforge` command. Each subcommand imports what it needs only when it runs, so help is instant."""
+
+import signal
+import sys
+
+import typer
+
+from opforge.cli import data, models, servers, training
+from opforge.errors import OpforgeError
+
+app = typer.Typer(
+    help="Train, track and serve neural operators for PDEs.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (training.train, data.simulate, models.predict, servers.serve, servers.ui):
+    app.command()(command)
+app.add_typer(models.registry, name="models")
+
+
+def main(arguments: list[str] | None = None) -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a stopped job cleans up as well
+    try:
+        app(arguments, prog_name="opforge")
+    except OpforgeError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(error.exit_code)
+    except (PermissionError, IsADirectoryError, NotADirectoryError, FileExistsError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,29 @@
+"""Results on stdout, for people or as JSON."""
+
+import contextlib
+import json
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Annotated, Any
+
+import typer
+
+JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON object, and nothing else, on stdout.")]
+
+
+def working() -> contextlib.AbstractContextManager[Any]:
+    """Keeps what libraries print away from the result."""
+    return contextlib.redirect_stdout(sys.stderr)
+
+
+def emit(as_json: bool, result: Mapping[str, Any], lines: Iterable[str]) -> None:
+    print(json.dumps(result) if as_json else "\n".join(lines), flush=True)
+
+
+def table(rows: Sequence[Sequence[Any]]) -> list[str]:
+    cells = [
+        [f"{cell:.4g}" if isinstance(cell, float) else "" if cell is None else str(cell) for cell in row]
+        for row in rows
+    ]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]

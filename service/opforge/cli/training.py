@@ -1,0 +1,50 @@
+"""Commands that train."""
+
+from dataclasses import asdict
+from typing import Annotated, Any
+
+import typer
+
+from opforge.cli.output import JsonFlag, emit, table, working
+
+ConfigArguments = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[CONFIG] [KEY=VALUE]...", help="A YAML file or a preset's name, then overrides."),
+]
+DataOption = Annotated[str | None, typer.Option(metavar="URI", help="The data, in place of the config's.")]
+TestOption = Annotated[str | None, typer.Option(metavar="URI", help="Test data; by default a part of the data.")]
+NameOption = Annotated[str | None, typer.Option(help="The name of the registered model.")]
+
+
+def train(
+    arguments: ConfigArguments = None,
+    data: DataOption = None,
+    test: TestOption = None,
+    name: NameOption = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Train an operator, evaluate it and register it."""
+    with working():
+        settings = _settings(arguments or [], data, test, name)
+        from opforge.workflows.train import train
+
+        result = train(settings)
+    rows = [
+        ("model", result.model_uri),
+        *result.metrics.items(),
+        ("figure", result.figure),
+        ("run", result.run_id),
+    ]
+    emit(as_json, asdict(result), table(rows))
+
+
+def _settings(arguments: list[str], data: str | None, test: str | None, name: str | None) -> dict[str, Any]:
+    from opforge.workflows.settings import load_settings, set_key, split_arguments
+
+    settings = load_settings(*split_arguments(arguments))
+    if data is not None:
+        set_key(settings, "data.simulate", None)
+    for key, value in {"data.uri": data, "data.test": test, "name": name}.items():
+        if value is not None:
+            set_key(settings, key, value)
+    return settings

@@ -1,0 +1,1 @@
+"""Ray: start-up, distributed training and distributed simulation."""

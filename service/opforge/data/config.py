@@ -1,0 +1,47 @@
+"""The `data` section."""
+
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from opforge.config import Config, Listed, Names
+from opforge.data.dataset import Dataset
+from opforge.data.opening import open_dataset
+from opforge.data.options import ReadOptions
+from opforge.physics.catalog import AnyEquation
+
+
+class SplitConfig(Config):
+    """Each held-out part is a fraction of the samples if below 1, else their count."""
+
+    validation: float | None = Field(None, gt=0)
+    test: float | None = Field(None, gt=0)
+    shuffle: bool = True
+    """Whether samples are assigned at random. If not, the held-out ones come first."""
+    seed: int = Field(0, ge=0)
+    """Apart from the run's seed, so that runs with different seeds are scored on the same samples."""
+
+
+class DataConfig(ReadOptions):
+    uri: str | None = None
+    simulate: AnyEquation | None = None
+    test: str | None = None
+    """Test data of its own, in place of a part of `uri`."""
+    state: Names | None = None
+    inputs: Names | None = None
+    targets: Names | None = None
+    params: Names | None = None
+    history: int | None = Field(None, ge=1, le=256)
+    periodic: Annotated[tuple[bool, ...], Listed] | None = None
+    split: SplitConfig = SplitConfig()
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if self.uri is None and self.simulate is None:
+            raise ValueError("there is nothing to train on. Pass --data, or set data.uri or data.simulate.")
+        if self.uri is not None and self.simulate is not None:
+            raise ValueError("set data.uri or data.simulate, not both. --data replaces either.")
+        return self
+
+    def open(self, uri: str) -> Dataset:
+        return open_dataset(uri, **{key: getattr(self, key) for key in ReadOptions.model_fields})

@@ -1,0 +1,28 @@
+"""What a user can say about a file whose contents do not settle how to read it."""
+
+from typing import Annotated
+
+from pydantic import AfterValidator, BeforeValidator
+
+from opforge.config import Config, Listed, Names, match_name
+from opforge.data.variables import ROLES, UNUSED
+
+_SPELLINGS = {"time": "frame", "t": "frame", "batch": "sample", "points": "point", "channels": "channel"}
+
+
+def _known_roles(roles: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(match_name(_SPELLINGS.get(role.lower(), role), (*ROLES, UNUSED), "axis role") for role in roles)
+
+
+def _for_every_field(axes: object) -> object:
+    return axes if isinstance(axes, dict) else {"*": axes}
+
+
+Roles = Annotated[tuple[str, ...], Listed, AfterValidator(_known_roles)]
+
+
+class ReadOptions(Config):
+    fields: Names | None = None
+    """The arrays to read; by default, all that fit."""
+    axes: Annotated[dict[str, Roles], BeforeValidator(_for_every_field)] = {}  # noqa: RUF012
+    """The role of each axis, as one list for every array or a list per array."""

@@ -1,0 +1,66 @@
+"""The role of each field in what an Operator learns."""
+
+from collections.abc import Mapping
+from itertools import accumulate
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from opforge.config import Config
+from opforge.data.dataset import Values
+from opforge.physics.grid import Grid
+
+
+class Task(Config):
+    """Fields are given by name and channel count, in the order in which they are stacked."""
+
+    grid: Grid
+    state: dict[str, int] = {}  # noqa: RUF012
+    """Fields that evolve: their last frames go in and their next frame comes out."""
+    inputs: dict[str, int] = {}  # noqa: RUF012
+    """Static inputs."""
+    params: tuple[str, ...] = ()
+    """Scalar inputs."""
+    targets: dict[str, int] = {}  # noqa: RUF012
+    """What a steady task predicts."""
+    history: int = 0
+    time_step: float | None = None
+    units: dict[str, str] = {}  # noqa: RUF012
+
+    @property
+    def given(self) -> dict[str, int]:
+        return self.state | self.inputs
+
+    @property
+    def predicted(self) -> dict[str, int]:
+        return self.state or self.targets
+
+    @property
+    def input_channels(self) -> int:
+        return self.history * sum(self.state.values()) + sum(self.inputs.values()) + len(self.params)
+
+    @property
+    def output_channels(self) -> int:
+        return sum(self.predicted.values())
+
+    def pack(self, fields: Mapping[str, Tensor], params: Mapping[str, Tensor]) -> Tensor:
+        """One (batch, *grid, channel) tensor: the state's frames, oldest first, then inputs, then parameters."""
+        parts = [fields[name] for name in self.inputs]
+        if self.state:
+            state = torch.cat([fields[name][:, : self.history] for name in self.state], dim=-1)
+            parts = [*state.unbind(1), *parts]
+        shape = parts[0].shape[:-1]
+        parts += [params[name].view(-1, *[1] * len(shape)).expand(*shape, 1) for name in self.params]
+        return torch.cat(parts, dim=-1)
+
+    def unstack(self, predicted: Values) -> dict[str, Values]:
+        """Each predicted field by name."""
+        ends = list(accumulate(self.predicted.values()))
+        return dict(zip(self.predicted, np.split(predicted, ends[:-1], axis=-1), strict=True))
+
+    def advance(self, packed: Tensor, frame: Tensor) -> Tensor:
+        """The packed inputs one step later, once `frame` is known."""
+        channels = self.output_channels
+        end = self.history * channels
+        return torch.cat([packed[..., channels:end], frame, packed[..., end:]], dim=-1)

@@ -1,0 +1,107 @@
+"""Arrays as files store them, and how one becomes a field once its axes have roles."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from opforge.data.dataset import Field, Values, as_slice
+from opforge.errors import InputError
+from opforge.physics.grid import AXIS_NAMES
+
+SPACE_ROLES = (*AXIS_NAMES, "point")
+ROLES = ("sample", "frame", *SPACE_ROLES, "channel")
+UNUSED = "-"
+"""The role of an axis of length one that means nothing."""
+
+
+@dataclass(frozen=True)
+class Variable:
+    name: str
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    read: Callable[[tuple[slice, ...]], NDArray[Any]]
+    """Takes one slice per axis."""
+    dims: tuple[str, ...] | None = None
+    attrs: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+
+    @classmethod
+    def of(cls, name: str, array: NDArray[Any]) -> "Variable":
+        return cls(name, array.shape, array.dtype, array.__getitem__)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def is_numeric(self) -> bool:
+        return self.dtype.kind in "biufc" and self.size > 0
+
+    @property
+    def is_vector(self) -> bool:
+        return sum(length > 1 for length in self.shape) == 1
+
+    def values(self) -> NDArray[Any]:
+        return np.asarray(self.read((slice(None),) * len(self.shape)))
+
+    def vector(self) -> NDArray[np.float64]:
+        return self.values().real.astype(np.float64).ravel()
+
+    def __str__(self) -> str:
+        lengths = map(str, self.shape) if not self.dims else map("{}={}".format, self.dims, self.shape)
+        return f"{self.name} ({', '.join(lengths)}) {self.dtype.name}"
+
+
+@dataclass(frozen=True)
+class Container:
+    """The arrays and attributes of a file, before any of them has a meaning."""
+
+    format: str
+    variables: Mapping[str, Variable]
+    attrs: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    """Those of a group are named `group/attribute`."""
+
+    def listing(self, most: int = 20) -> str:
+        lines = [f"  {variable}" for variable in list(self.variables.values())[:most]]
+        hidden = len(self.variables) - most
+        return "\n".join(lines + [f"  and {hidden} more"] * (hidden > 0)) or "  no arrays"
+
+
+def field_of(variable: Variable, roles: Sequence[str]) -> Field:
+    """The field that `variable` holds if its axes have these roles. Several channel axes merge."""
+    _check_roles(variable, roles)
+    lengths = dict(zip(roles, variable.shape, strict=True))
+    order = sorted(range(len(roles)), key=lambda axis: (*ROLES, UNUSED).index(roles[axis]))
+    space = tuple(lengths[role] for role in SPACE_ROLES if role in lengths)
+    channels = math.prod(n for role, n in zip(roles, variable.shape, strict=True) if role == "channel")
+
+    def load(samples: range, frames: range) -> Values:
+        picks = {"sample": as_slice(samples), "frame": as_slice(frames)}
+        stored = variable.read(tuple(picks.get(role, slice(None)) for role in roles)).transpose(order)
+        with np.errstate(over="ignore"):  # what float32 cannot hold becomes infinite, and is refused later
+            return stored.astype(np.float32, order="C").reshape(len(samples), len(frames), *space, channels)
+
+    if variable.dtype.kind == "c":
+        raise InputError(f"{variable} is complex. Store its real and imaginary parts as two channels.")
+    return Field(lengths.get("sample"), lengths.get("frame"), space, channels, load, variable.attrs.get("units"))
+
+
+def _check_roles(variable: Variable, roles: Sequence[str]) -> None:
+    problem = None
+    single = [role for role in roles if role not in ("channel", UNUSED)]
+    if len(roles) != len(variable.shape):
+        problem = f"it has {len(variable.shape)} axes"
+    elif len(set(single)) != len(single):
+        problem = "a role is used twice"
+    elif any(role == UNUSED and length != 1 for role, length in zip(roles, variable.shape, strict=True)):
+        problem = f"'{UNUSED}' is only for axes of length 1"
+    elif not set(roles) & set(SPACE_ROLES):
+        problem = "no axis is x, y, z or point"
+    elif "point" in roles and set(roles) & set(AXIS_NAMES):
+        problem = "it cannot be both a grid and points"
+    if problem:
+        raise InputError(f"{variable} cannot have the axes [{', '.join(roles)}]: {problem}.")

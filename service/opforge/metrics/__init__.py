@@ -1,0 +1,1 @@
+"""Errors and losses, as plain functions of tensors."""

@@ -1,0 +1,1 @@
+"""Backbones, the network around them, and the Operator that inference uses."""

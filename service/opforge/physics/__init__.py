@@ -1,0 +1,1 @@
+"""Equations as sums of named terms, their solvers and random fields."""

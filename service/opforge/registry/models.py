@@ -1,0 +1,110 @@
+"""Registered versions of Operators."""
+
+import contextlib
+import re
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from mlflow import MlflowClient
+from mlflow.artifacts import download_artifacts
+from mlflow.entities.model_registry import ModelVersion
+from mlflow.exceptions import MlflowException
+
+from opforge.errors import InputError, NotFoundError, suggest
+from opforge.models.operator import Operator
+from opforge.registry.pyfunc import OPERATOR_PATH, save_model
+from opforge.registry.runs import Run
+from opforge.registry.store import connect, tracking_uri
+
+CHAMPION = "champion"
+_MODEL_URI = re.compile(r"models:/+(?P<name>[^/@]+)(?:[/@](?P<which>[^/@]+))?/?")
+
+
+def register(run: Run, operator: Operator, name: str) -> str:
+    """Add a version, which is the champion if it is the model's first, and give its URI."""
+    client = run.client
+    with tempfile.TemporaryDirectory() as scratch:
+        client.log_artifacts(run.id, str(save_model(operator, Path(scratch))), "model")
+    with _unless("RESOURCE_ALREADY_EXISTS"):
+        client.create_registered_model(name)
+    version = client.create_model_version(name, f"{client.get_run(run.id).info.artifact_uri}/model", run.id).version
+    if str(version) == "1":
+        client.set_registered_model_alias(name, CHAMPION, version)
+    return f"models:/{name}/{version}"
+
+
+def find_version(name: str, which: str | None = None) -> ModelVersion:
+    """The version with this number or alias; by default, the champion."""
+    client, which = connect(), which or CHAMPION
+    with _unless("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE"):
+        if re.fullmatch("[0-9]{1,9}", which):
+            return client.get_model_version(name, which)
+        return client.get_model_version_by_alias(name, which)
+    names = [model.name for model in _all(client.search_registered_models)]
+    if name not in names:
+        raise NotFoundError(f"There is no model '{name}'. {suggest(name, names)}")
+    raise NotFoundError(f"The model '{name}' has no version or alias '{which}'. See `opforge models list`.")
+
+
+def resolve(uri: str) -> ModelVersion:
+    parts = _MODEL_URI.fullmatch(uri)
+    if parts is None:
+        raise InputError(f"'{uri}' is not a model URI. Use models:/NAME/VERSION or models:/NAME@ALIAS.")
+    return find_version(parts["name"], parts["which"])
+
+
+def load_version(version: ModelVersion, device: str | torch.device = "cpu") -> Operator:
+    with tempfile.TemporaryDirectory() as scratch:
+        try:
+            folder = download_artifacts(
+                f"{version.source}/{OPERATOR_PATH}", dst_path=scratch, tracking_uri=tracking_uri()
+            )
+        except (MlflowException, OSError) as error:
+            raise InputError(f"The files of {version.name} version {version.version} cannot be read: {error}") from None
+        return Operator.load(folder, device)
+
+
+def list_versions() -> list[dict[str, Any]]:
+    client = connect()
+    aliases = {model.name: model.aliases for model in _all(client.search_registered_models)}
+    versions = sorted(_all(client.search_model_versions), key=lambda version: (version.name, int(version.version)))
+    return [
+        {
+            "name": version.name,
+            "version": int(version.version),
+            "aliases": [
+                alias for alias, number in aliases[version.name].items() if str(number) == str(version.version)
+            ],
+            "test_rel_l2": _metrics(client, version).get("test_rel_l2"),
+            "run_id": version.run_id,
+        }
+        for version in versions
+    ]
+
+
+def _metrics(client: MlflowClient, version: ModelVersion) -> dict[str, float]:
+    with _unless("RESOURCE_DOES_NOT_EXIST"):
+        if version.run_id:
+            return client.get_run(version.run_id).data.metrics
+    return {}
+
+
+def _all(search: Any) -> Iterator[Any]:
+    page = search()
+    yield from page
+    while page.token:
+        page = search(page_token=page.token)
+        yield from page
+
+
+@contextlib.contextmanager
+def _unless(*codes: str) -> Iterator[None]:
+    """Carry on past these MLflow errors."""
+    try:
+        yield
+    except MlflowException as error:
+        if error.error_code not in codes:
+            raise

@@ -1,0 +1,63 @@
+"""An Operator as an MLflow model. It loads through this module, so nothing is pickled."""
+
+import warnings
+from collections.abc import Mapping
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import mlflow.pyfunc
+import numpy as np
+from mlflow.models import ModelSignature
+from mlflow.types import ParamSchema, ParamSpec, Schema, TensorSpec
+
+from opforge.data.dataset import Values
+from opforge.data.task import Task
+from opforge.models.operator import Operator
+
+OPERATOR_PATH = "data/operator"
+
+
+def save_model(operator: Operator, scratch: Path) -> Path:
+    operator.save(scratch / "operator")
+    # An input example would be stored as JSON, and the signature already says all that it would.
+    warnings.filterwarnings("ignore", ".*An input example was not provided")
+    mlflow.pyfunc.save_model(
+        scratch / "model",
+        loader_module=__name__,
+        data_path=str(scratch / "operator"),
+        signature=_signature(operator.task),
+        # Not opforge itself: a public index could answer to that name with another package.
+        pip_requirements=[f"{name}=={version(name).partition('+')[0]}" for name in ("torch", "numpy", "safetensors")],
+    )
+    return scratch / "model"
+
+
+def _signature(task: Task) -> ModelSignature:
+    float32, grid = np.dtype(np.float32), [-1] * len(task.grid.axes)
+    inputs = [
+        TensorSpec(float32, (-1, *[task.history] * (name in task.state), *grid, channels), name)
+        for name, channels in task.given.items()
+    ]
+    inputs += [TensorSpec(float32, (-1,), name) for name in task.params]
+    return ModelSignature(
+        Schema(list(inputs)),
+        Schema([TensorSpec(float32, (-1, *grid, task.output_channels))]),
+        ParamSchema([ParamSpec("steps", "long", 0)]) if task.state else None,
+    )
+
+
+class _Model:
+    def __init__(self, operator: Operator) -> None:
+        self.operator = operator
+
+    def predict(self, model_input: Mapping[str, Any], params: Mapping[str, Any] | None = None) -> Values:
+        task = self.operator.task
+        fields, scalars = ({name: model_input[name] for name in names} for names in (task.given, task.params))
+        if steps := (params or {}).get("steps"):
+            return self.operator.rollout(fields, steps, scalars)
+        return self.operator.predict(fields, scalars)
+
+
+def _load_pyfunc(data_path: str) -> _Model:
+    return _Model(Operator.load(data_path))

@@ -1,0 +1,24 @@
+"""Settings of the process that computes."""
+
+import ctypes
+import platform
+
+import torch
+
+from opforge.errors import InputError
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+
+
+def best_device(gpu: bool | None = None) -> torch.device:
+    if gpu and not torch.cuda.is_available():
+        raise InputError("cluster.gpu is true, but PyTorch sees no GPU on this machine.")
+    return torch.device("cuda" if gpu is not False and torch.cuda.is_available() else "cpu")
+
+
+def keep_freed_memory() -> None:
+    """By default glibc returns each large tensor to the kernel, and every step then pays for fresh pages."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)

@@ -1,0 +1,60 @@
+"""The endpoint as a Ray Serve application."""
+
+import contextlib
+import logging
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from ray import serve
+from ray.serve._private import replica
+
+from opforge.cluster.config import ClusterConfig
+from opforge.cluster.session import ray_session
+from opforge.ports import LOOPBACK, check_port_is_free
+from opforge.registry.store import tracking_uri
+from opforge.runtime import keep_freed_memory
+from opforge.serving.app import create_app
+
+_QUIET = {"log_level": "ERROR", "enable_access_log": False}
+
+
+class Endpoint:
+    def __init__(self, threads: int, embedded: bool) -> None:
+        torch.set_num_threads(threads)
+        keep_freed_memory()
+        if embedded:
+            _keep_replica_on_loopback()
+
+
+def _keep_replica_on_loopback() -> None:
+    """Serve opens a gRPC port for each replica on every interface, and has no setting for it."""
+    add_port = replica.add_port_to_grpc_server
+
+    def add_loopback_port(server: Any, address: str) -> int:
+        return add_port(server, address.replace("[::]", LOOPBACK))
+
+    replica.add_port_to_grpc_server = add_loopback_port
+
+
+@contextlib.contextmanager
+def running_endpoint(port: int) -> Iterator[str]:
+    check_port_is_free(LOOPBACK, port)
+    logging.getLogger("ray.serve").setLevel(logging.ERROR)
+    with ray_session(ClusterConfig()) as session:
+        serve.start(http_options={"host": LOOPBACK, "port": port}, logging_config=_QUIET)
+        deployment = serve.deployment(
+            serve.ingress(create_app)(Endpoint),
+            logging_config=_QUIET,
+            ray_actor_options={
+                "num_cpus": session.cpus,
+                "num_gpus": session.gpus,
+                "runtime_env": {"env_vars": {"MLFLOW_TRACKING_URI": tracking_uri()}},
+            },
+        )
+        serve.run(deployment.bind(session.cpus, session.embedded), name="opforge", logging_config=_QUIET)
+        try:
+            yield f"http://{LOOPBACK}:{port}"
+        finally:
+            if not session.embedded:
+                serve.delete("opforge")

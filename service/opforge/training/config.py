@@ -1,0 +1,38 @@
+"""The recipe: everything that decides what a training run computes."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from opforge.config import Caseless, Config
+from opforge.data.config import DataConfig
+from opforge.models.backbone import AnyBackbone
+from opforge.training.lr2 import LR2Config
+
+
+class TrainConfig(Config):
+    epochs: int | None = Field(None, ge=1, le=1_000_000)
+    """Of both LR² stages together."""
+    batch_size: int = Field(16, ge=1)
+    """Over all workers."""
+    optimizer: Annotated[Literal["adamw", "adam", "soap"], Caseless] | None = None
+    learning_rate: float = Field(1e-2, gt=0, le=1e30)
+    weight_decay: float | None = Field(None, ge=0)
+    """By default it follows the training loss."""
+    warmup: float = Field(0.1, ge=0, lt=1)
+    """The fraction of training over which the learning rate rises. It then falls along a cosine."""
+    loss: Annotated[Literal["relative_l2", "mse"], Caseless] = "relative_l2"
+    loss_weight: float = Field(1.0, gt=0)
+    """λ_mse, the weight of the data loss."""
+    precision: Annotated[Literal["float32", "bfloat16"], Caseless] = "float32"
+    patience: int | None = Field(None, ge=1)
+    """Ends a stage after this many epochs in which the validation error fell by less than `min_gain`."""
+    min_gain: float = Field(1e-4, ge=0)
+
+
+class Recipe(Config):
+    seed: int = Field(0, ge=0, lt=2**63)
+    data: DataConfig = Field(default_factory=dict)  # type: ignore[assignment]
+    model: AnyBackbone = Field(default_factory=dict)  # type: ignore[assignment]
+    train: TrainConfig = TrainConfig()
+    lr2: LR2Config = LR2Config()

@@ -1,0 +1,49 @@
+"""Optimisers, and the schedules of their learning rate and weight decay."""
+
+import math
+
+import torch
+
+from opforge.training.config import TrainConfig
+from opforge.training.objective import Objective
+
+_LIGHT_DECAY = 0.01
+_DECAY_PER_SQUARED_LOSS, _MOST_DECAY = 250.0, 2.0
+
+
+def make_optimizer(objective: Objective, config: TrainConfig) -> torch.optim.Optimizer:
+    # Weights with more than two axes, such as an FNO's per mode, are most of a backbone and all of its overfitting.
+    bulk = {parameter for parameter in objective.network.backbone.parameters() if parameter.ndim > 2}
+    groups = [
+        {"params": members, "bulk": is_bulk}
+        for is_bulk in (True, False)
+        if (members := [parameter for parameter in objective.parameters() if (parameter in bulk) == is_bulk])
+    ]
+    if config.optimizer == "soap":
+        from pytorch_optimizer import SOAP
+
+        return SOAP(groups)
+    return (torch.optim.Adam if config.optimizer == "adam" else torch.optim.AdamW)(groups, fused=True)
+
+
+def set_schedule(optimizer: torch.optim.Optimizer, config: TrainConfig, progress: float, last_loss: float) -> None:
+    for group in optimizer.param_groups:
+        group["lr"] = learning_rate(config, progress)
+        group["weight_decay"] = _weight_decay(config, group["bulk"], last_loss)
+
+
+def learning_rate(config: TrainConfig, progress: float) -> float:
+    """One schedule over both stages, so that LR² and its control differ in the loss alone."""
+    if progress < config.warmup:
+        return config.learning_rate * progress / config.warmup
+    return config.learning_rate * (1 + math.cos(math.pi * (progress - config.warmup) / (1 - config.warmup))) / 2
+
+
+def _weight_decay(config: TrainConfig, bulk: bool, last_loss: float) -> float:
+    if config.weight_decay is not None:
+        return config.weight_decay
+    if config.optimizer == "adam":  # its decay joins the gradient, on quite another scale
+        return 0.0
+    # As in ridge regression, noisy data needs a strong pull and clean data almost none. The loss tells which it is.
+    squared_loss = last_loss if config.loss == "mse" else last_loss**2
+    return min(_DECAY_PER_SQUARED_LOSS * squared_loss, _MOST_DECAY) if bulk else _LIGHT_DECAY

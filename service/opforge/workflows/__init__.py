@@ -1,0 +1,1 @@
+"""The few functions that join data, training, tracking and the cluster."""

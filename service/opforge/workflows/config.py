@@ -1,0 +1,33 @@
+"""The whole config of a training run."""
+
+import re
+from pathlib import PurePosixPath
+
+from pydantic import field_validator
+
+from opforge.cluster.config import ClusterConfig
+from opforge.training.config import Recipe
+
+_MODEL_NAME = "[A-Za-z0-9][A-Za-z0-9_.-]{0,99}"
+
+
+class RunConfig(Recipe):
+    name: str | None = None
+    """Of the registered model and the MLflow experiment. By default, of the equation or the data file."""
+    cluster: ClusterConfig = ClusterConfig()
+
+    @field_validator("name")
+    @classmethod
+    def _fits_in_a_url(cls, name: str | None) -> str | None:
+        if name is not None and not re.fullmatch(_MODEL_NAME, name):
+            raise ValueError(
+                f"use up to 100 ASCII letters, digits, '.', '-' and '_', led by a letter or digit; got {name!r:.120}"
+            )
+        return name
+
+    @property
+    def model_name(self) -> str:
+        if self.name:
+            return self.name
+        source = self.data.simulate.equation if self.data.simulate else PurePosixPath(str(self.data.uri)).stem
+        return "-".join(re.findall("[A-Za-z0-9]+(?:_[A-Za-z0-9]+)*", source))[:100] or "operator"

@@ -1,0 +1,133 @@
+"""Helpers that several test modules share."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+import uuid
+
+import numpy as np
+import psutil
+import torch
+from scipy.ndimage import gaussian_filter
+
+from opforge.training.config import Recipe
+from opforge.training.loop import fit
+from opforge.training.problem import prepare
+from opforge.training.team import Team
+from opforge.workflows.settings import load_settings
+
+TINY = ("model.width=8", "model.layers=2", "model.modes=4", "model.projection=16")
+OPFORGE = (sys.executable, "-m", "opforge")
+
+
+def smooth(x):
+    return gaussian_filter(x, sigma=(0, *[1.5] * (x.ndim - 1)), mode="wrap")
+
+
+def random_inputs(samples, grid=(12, 10), seed=0):
+    return smooth(np.random.default_rng(seed).standard_normal((samples, *grid))).astype(np.float32)
+
+
+def smoothing_pairs(path, samples=80, grid=(12, 10), offset=0):
+    x = random_inputs(samples, grid)
+    np.savez(path, x=x, y=smooth(x) + offset)
+    return path
+
+
+class Recorder:
+    def __init__(self):
+        self.epochs = {}
+
+    def progress(self, fraction, status):
+        pass
+
+    def epoch(self, number, metrics):
+        self.epochs[number] = metrics
+
+
+def problem_for(uri, *overrides):
+    return prepare(Recipe.parse(load_settings({"data": {"uri": str(uri)}}, [*TINY, *overrides])), torch.device("cpu"))
+
+
+def fit_here(uri, *overrides):
+    recorder = Recorder()
+    return fit(problem_for(uri, *overrides), recorder, Team()), recorder.epochs
+
+
+def run_cli(capsys, *arguments):
+    """The exit code, stdout and stderr of the command, run in this process."""
+    from opforge.cli.main import main
+
+    on_terminate = signal.getsignal(signal.SIGTERM)
+    try:
+        main([str(argument) for argument in arguments])
+    except SystemExit as stop:
+        return stop.code, *capsys.readouterr()
+    finally:
+        signal.signal(signal.SIGTERM, on_terminate)
+
+
+def run_json(*arguments, env=None):
+    """The result of the command, run in a new process."""
+    command = [*OPFORGE, *map(str, arguments), "--json"]
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | (env or {}))
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+class Job:
+    """A command in a process group of its own. Whatever it starts carries its mark."""
+
+    def __init__(self, command, env=None, **options):
+        self.mark = uuid.uuid4().hex
+        self.process = subprocess.Popen(
+            list(map(str, command)),
+            env=os.environ | {"OPFORGE_TEST_MARK": self.mark} | (env or {}),
+            stdout=subprocess.PIPE,
+            text=True,
+            start_new_session=True,
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+            **options,
+        )
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for process in self.members():
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+        self.process.__exit__(None, None, None)
+
+    def members(self):
+        found = []
+        for process in psutil.process_iter():
+            with contextlib.suppress(psutil.Error, OSError):
+                # Ray's workers overwrite their environment with their title, but keep their session.
+                ours = os.getsid(process.pid) == self.process.pid
+                if (ours or process.environ().get("OPFORGE_TEST_MARK") == self.mark) and process.status() != "zombie":
+                    found.append(process)
+        return found
+
+    def listeners(self):
+        addresses = set()
+        for process in self.members():
+            with contextlib.suppress(psutil.Error):
+                addresses |= {link.laddr.ip for link in process.net_connections() if link.status == "LISTEN"}
+        return {address.removeprefix("::ffff:") for address in addresses}
+
+    def press_ctrl_c(self):
+        os.killpg(self.process.pid, signal.SIGINT)
+        return self.process.wait(60)
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.1)
+    return value

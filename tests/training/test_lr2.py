@@ -1,0 +1,68 @@
+import math
+
+import pytest
+import torch
+
+from opforge.metrics.contrastive import alignment, info_nce
+from opforge.training.objective import Objective
+from opforge.training.team import Team
+from support import fit_here, problem_for, smoothing_pairs
+
+# The cosines are [[1, 0.6], [0, 0.8]].
+LEFT = torch.tensor([[2.0, 0.0], [0.0, 5.0]])
+RIGHT = torch.tensor([[7.0, 0.0], [3.0, 4.0]])
+
+
+def test_info_nce_matches_a_case_worked_by_hand():
+    # At τ = 0.5 the logits are [[2, 1.2], [0, 1.6]], and each term is log(1 + exp(other − own)).
+    rows = (math.log1p(math.exp(-0.8)) + math.log1p(math.exp(-1.6))) / 2
+    columns = (math.log1p(math.exp(-2.0)) + math.log1p(math.exp(-0.4))) / 2
+    assert info_nce(LEFT, RIGHT, 0.5, symmetric=False) == pytest.approx(rows)
+    assert info_nce(LEFT, RIGHT, 0.5) == pytest.approx((rows + columns) / 2)
+
+
+def test_alignment_matches_a_case_worked_by_hand():
+    expected = {"cosine_similarity": 0.9, "unmatched_similarity": 0.3, "retrieval_accuracy": 1.0}
+    assert alignment(LEFT, RIGHT) == pytest.approx(expected)
+    assert alignment(LEFT, RIGHT.flip(0))["retrieval_accuracy"] == 0
+
+
+@pytest.mark.parametrize("grid", [(16,), (12, 10), (8, 9, 8)])
+def test_stage_1_aligns_and_stage_2_drops_the_encoders(tmp_path, grid):
+    pairs = smoothing_pairs(tmp_path / "pairs.npz", samples=30, grid=grid)
+    trained, epochs = fit_here(pairs, "train.epochs=4")
+    plain, _ = fit_here(pairs, "train.epochs=4", "lr2.weight=0")
+    assert [metrics["stage"] for metrics in epochs.values()] == [1, 1, 2, 2]
+    assert ["lr2_loss" in metrics for metrics in epochs.values()] == [True, True, False, False]
+    assert 0 < epochs[1]["lr2_gradient_share"] < 1
+    assert any(name.startswith("encoders.") for name in trained.stage1)
+    assert not plain.stage1
+    assert {name: values.shape for name, values in trained.weights.items()} == {
+        name: values.shape for name, values in plain.weights.items()
+    }
+
+
+def test_alignment_is_learned(tmp_path):
+    pairs = smoothing_pairs(tmp_path / "pairs.npz", samples=200)
+    _, epochs = fit_here(pairs, "train.epochs=16", "lr2.weight=0.1", "lr2.stage1_fraction=1")
+    assert epochs[16]["lr2_retrieval_accuracy"] > 0.4  # chance is 0.05
+    assert epochs[16]["lr2_cosine_similarity"] > epochs[16]["lr2_unmatched_similarity"] + 0.2
+
+
+def test_the_control_differs_in_the_loss_alone(tmp_path):
+    pairs = smoothing_pairs(tmp_path / "pairs.npz")
+    faint, _ = fit_here(pairs, "train.epochs=2", "lr2.weight=1e-30")
+    control, _ = fit_here(pairs, "train.epochs=2", "lr2.weight=0")
+    torch.testing.assert_close(faint.weights, control.weights, atol=1e-4, rtol=0)
+
+
+def test_the_gradient_share_matches_separate_backward_passes(tmp_path):
+    problem = problem_for(smoothing_pairs(tmp_path / "pairs.npz"), "lr2.weight=0.5", "train.loss_weight=3")
+    objective, batch = Objective(problem, Team()), next(problem.parts["train"].sweep())
+    norms = []
+    for term, weight in enumerate([3, 0.5]):
+        objective.zero_grad()
+        (weight * objective(batch, Team().share(len(batch)), True)[term]).backward()
+        norms.append(math.sqrt(sum(p.grad.square().sum() for p in objective.network.backbone.parameters())))
+    share = objective.gradient_share(*objective(batch, Team().share(len(batch)), True))
+    assert share == pytest.approx(norms[1] / sum(norms), rel=1e-4)

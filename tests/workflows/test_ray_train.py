@@ -1,0 +1,58 @@
+import json
+import subprocess
+
+import torch
+
+import opforge
+from opforge.registry.store import connect
+from support import OPFORGE, TINY, Job, fit_here, run_json, smoothing_pairs, wait_for
+
+
+def runs_of(name):
+    experiment = connect().get_experiment_by_name(name)
+    return connect().search_runs([experiment.experiment_id]) if experiment else []
+
+
+def test_the_public_darcy_data_reaches_its_target_with_defaults(assets):
+    data = ("--data", assets / "data/darcy_train_16.pt", "--test", assets / "data/darcy_test_16.pt")
+    result = run_json("train", *data, "--name", "darcy", "cluster.workers=2")
+    assert result["metrics"]["test_rel_l2"] <= 0.095
+    assert result["metrics"]["lr2_gradient_share"] > 0
+    assert connect().get_run(result["run_id"]).data.tags["runner"] == "ray-train"
+
+
+def test_two_workers_match_one_and_leave_nothing_behind(tmp_path):
+    # 33 training samples: the last batch has one, so a worker has none.
+    pairs = smoothing_pairs(tmp_path / "pairs.npz", samples=43)
+    settings = ("train.epochs=4", "lr2.weight=0.5", "data.split={validation: 5, test: 5}")
+    (tmp_path / "user").mkdir()
+    command = [*OPFORGE, "train", "--data", pairs, "--name", "team", "--json", *TINY, *settings, "cluster.workers=2"]
+    with Job(command, {"HOME": str(tmp_path / "user"), "MPLCONFIGDIR": str(tmp_path)}, stderr=subprocess.PIPE) as job:
+        out, err = job.process.communicate()
+        assert job.process.returncode == 0, err
+        assert not job.members()
+    assert all(line.startswith(("Learning", "Training")) for line in err.splitlines()), err
+    assert not list((tmp_path / "user").iterdir())
+    together = opforge.load(json.loads(out)["model_uri"]).network.state_dict()
+    torch.testing.assert_close(dict(together), fit_here(pairs, *settings)[0].weights, atol=2e-4, rtol=0)
+
+
+def test_a_run_listens_on_loopback_only_and_ctrl_c_ends_everything(tmp_path):
+    pairs = smoothing_pairs(tmp_path / "endless.npz")
+    command = [*OPFORGE, "train", "--data", pairs, *TINY, "train.epochs=100000", "cluster.workers=2"]
+    with Job(command, stderr=subprocess.PIPE) as job:
+        wait_for(lambda: any(run.data.metrics for run in runs_of("endless")))
+        assert job.listeners() <= {"127.0.0.1", "::1"}
+        assert job.press_ctrl_c() == 130
+        assert not job.members()
+        assert "Traceback" not in job.process.stderr.read()
+    assert [run.info.status for run in runs_of("endless")] == ["KILLED"]
+
+
+def test_divergence_on_workers_is_one_message(tmp_path):
+    pairs = smoothing_pairs(tmp_path / "wild.npz")
+    command = [*OPFORGE, "train", "--data", pairs, *TINY, "train.learning_rate=1e20", "cluster.workers=2"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 1
+    assert done.stderr.splitlines()[-1].startswith("Error: The loss stopped being finite in epoch 1, step 2.")
+    assert "Traceback" not in done.stderr
