@@ -50,7 +50,7 @@ def neuraloperator_copy(network):
         use_channel_mlp=False,
     )
     pointwise = [*peer.lifting.fcs, *peer.projection.fcs]
-    for theirs, ours in zip(pointwise, [fno.lift, network.neck[0], network.head], strict=True):
+    for theirs, ours in zip(pointwise, [fno.lift, network.neck, network.head], strict=True):
         theirs.weight.copy_(ours.weight[..., None])
         theirs.bias.copy_(ours.bias)
     blocks = peer.fno_blocks
@@ -73,7 +73,7 @@ class PlainFNO(nn.Module):
         super().__init__()
         fno = network.backbone
         self.modes = fno.spectral[0].modes[::-1]
-        self.pointwise = nn.ModuleList(map(_as_convolution, [fno.lift, *fno.pointwise, network.neck[0], network.head]))
+        self.pointwise = nn.ModuleList(map(_as_convolution, [fno.lift, *fno.pointwise, network.neck, network.head]))
         self.weights = nn.ParameterList(torch.view_as_real(complex_weight(layer)) for layer in fno.spectral)
 
     def forward(self, inputs):

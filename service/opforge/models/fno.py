@@ -12,6 +12,7 @@ from torch.nn.functional import gelu
 from opforge.config import Listed
 from opforge.errors import InputError
 from opforge.models.backbone import BackboneConfig
+from opforge.models.pointwise import Pointwise
 from opforge.models.spectral import SpectralConvolution
 from opforge.physics.grid import Grid, format_shape
 
@@ -62,8 +63,8 @@ class FNO(nn.Module):
         self.periodic = tuple(periodic)
         self.residual = config.residual
         padding = [0.0 if wraps else config.padding for wraps in periodic]
-        self.lift = nn.Linear(channels + len(periodic) + sum(periodic), config.width)
-        self.pointwise = nn.ModuleList(nn.Linear(config.width, config.width) for _ in range(config.layers))
+        self.lift = Pointwise(channels + len(periodic) + sum(periodic), config.width)
+        self.pointwise = nn.ModuleList(Pointwise(config.width, config.width) for _ in range(config.layers))
         self.spectral = nn.ModuleList(
             SpectralConvolution(config.width, config.modes, padding) for _ in range(config.layers)
         )

@@ -9,6 +9,7 @@ from opforge.data.examples import Batch
 from opforge.data.task import Task
 from opforge.models.backbone import BackboneConfig
 from opforge.models.normaliser import Moments, Normaliser
+from opforge.models.pointwise import project
 
 
 class Network(nn.Module):
@@ -20,7 +21,7 @@ class Network(nn.Module):
         self.inputs = Normaliser(task.input_channels)
         self.outputs = Normaliser(task.output_channels)
         self.backbone = model.build(task.input_channels, task.grid)
-        self.neck = nn.Sequential(nn.Linear(model.width, model.projection), nn.GELU())
+        self.neck = nn.Linear(model.width, model.projection)
         self.head = nn.Linear(model.projection, task.output_channels)
 
     def forward(self, inputs: Tensor) -> Tensor:
@@ -30,7 +31,7 @@ class Network(nn.Module):
         return self.backbone(self.inputs(self._differenced(inputs)))
 
     def fields(self, features: Tensor, inputs: Tensor) -> Tensor:
-        outputs = self.outputs.restore(self.head(self.neck(features)))
+        outputs = self.outputs.restore(project(features, self.neck, self.head))
         return outputs + self._last_frame(inputs) if self.task.state else outputs
 
     def normalised_targets(self, batch: Batch) -> Tensor:

@@ -31,7 +31,7 @@ class SpectralConvolution(nn.Module):
         self.weight = nn.Parameter(torch.randn(shape) / channels)
 
     def forward(self, field: Tensor, add_to: Tensor | None = None) -> Tensor:
-        """The convolution, plus `add_to`, which saves a pass over memory."""
+        """The convolution, plus `add_to`, whose memory it may reuse."""
         grid = tuple(field.shape[1:-1])
         periods = tuple(size * (1 + fraction) for size, fraction in zip(grid, self.padding, strict=True))
         modes = tuple(min(count, size // 2) for count, size in zip(self.modes, grid, strict=True))
@@ -88,7 +88,8 @@ class MatrixTransform(_Transform):
         matrices = matrix.expand(values.shape[0], -1, -1)
         if add_to is None:
             return torch.bmm(matrices, values)
-        return torch.baddbmm(add_to.reshape(values.shape[0], matrix.shape[0], -1), matrices, values)
+        # In place on an ordinary view, autograd would copy the whole gradient.
+        return torch.ops.aten._unsafe_view(add_to, (values.shape[0], matrix.shape[0], -1)).baddbmm_(matrices, values)
 
     def _matrices(self, axis: int, like: Tensor) -> tuple[Tensor, Tensor]:
         device = like.device

@@ -7,6 +7,7 @@ from opforge.data.examples import Batch
 from opforge.metrics.contrastive import info_nce
 from opforge.metrics.errors import rms
 from opforge.models.network import Network
+from opforge.models.pointwise import project
 from opforge.training.lr2 import Encoders
 from opforge.training.problem import Problem
 from opforge.training.team import Share, Team
@@ -38,7 +39,7 @@ class Objective(nn.Module):
         truth = network.normalised_targets(batch)
         with self.autocast():
             features = network.features(batch.inputs)
-            prediction = network.head(network.neck(features))
+            prediction = project(features, network.neck, network.head)
             codes = self.encoders(features, truth) if aligning and self.encoders else None
         data_loss = self._data_loss(prediction.float() - truth, batch)[: share.count].sum() / share.total
         if codes is None:
