@@ -5,6 +5,10 @@ from typing import Any
 
 # Lazy, so that the numerical core and `opforge --help` import neither Ray nor MLflow.
 _EXPORTS = {
+    "Equation": "opforge.physics.equation",
+    "Explicit": "opforge.physics.periodic",
+    "Parameter": "opforge.physics.parameters",
+    "PeriodicEquation": "opforge.physics.periodic",
     "InputError": "opforge.errors",
     "Operator": "opforge.models.operator",
     "load": "opforge.workflows.load",

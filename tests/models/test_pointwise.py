@@ -5,7 +5,7 @@ from torch import nn
 from opforge.models.pointwise import Pointwise, project
 
 
-@pytest.mark.parametrize("shape", [(2, 9, 7), (3, 61, 53)])  # the plain path, and several uneven chunks
+@pytest.mark.parametrize("shape", [(2, 9, 7), (7, 97, 83)])  # the plain path, and several uneven chunks
 @pytest.mark.parametrize("outputs", [1, 3])
 def test_values_and_gradients_match_plain_float64_layers(shape, outputs):
     torch.manual_seed(0)

@@ -3,6 +3,7 @@ import pytest
 import torch
 from scipy.integrate import cumulative_trapezoid
 
+import solving
 from opforge.errors import InputError
 from opforge.physics.burgers import Burgers
 from opforge.physics.sampling import solve_samples
@@ -11,8 +12,7 @@ CPU = torch.device("cpu")
 
 
 def solve(equation, initial):
-    params = {name: torch.tensor([value.low], dtype=torch.float64) for name, value in equation.parameters().items()}
-    return equation.solve({"initial": torch.from_numpy(initial)[None]}, params)["u"][0, :, 0].numpy()
+    return solving.solve(equation, {"initial": initial})["u"][:, 0]
 
 
 def cole_hopf(initial, x, viscosity, time):
@@ -31,11 +31,11 @@ def wave(x):
 def test_matches_cole_hopf(viscosity):
     equation = Burgers(resolution=64, viscosity=viscosity)
     found = solve(equation, wave(equation.solver_grid().mesh()[0]))
-    np.testing.assert_allclose(found, cole_hopf(wave, equation.grid().mesh()[0], viscosity, 1.0), atol=2e-6)
+    np.testing.assert_allclose(found, cole_hopf(wave, equation.domain().mesh()[0], viscosity, 1.0), atol=2e-6)
 
 
 def test_time_stepping_is_fourth_order():
-    initial = wave(Burgers(resolution=32, oversampling=1).grid().mesh()[0])
+    initial = wave(Burgers(resolution=32, oversampling=1).domain().mesh()[0])
     coarse, fine, finest = (
         solve(Burgers(resolution=32, oversampling=1, max_step=step), initial) for step in (0.04, 0.02, 0.001)
     )
@@ -51,7 +51,7 @@ def test_random_samples_are_converged_and_keep_their_mean():
 
 def test_the_basic_form_is_the_heat_equation():
     equation = Burgers(terms="basic")
-    x = equation.grid().mesh()[0]
+    x = equation.domain().mesh()[0]
     exact = 0.2 + np.exp(-0.1) * np.sin(x) + 0.5 * np.exp(-0.9) * np.cos(3 * x)
     np.testing.assert_allclose(solve(equation, wave(equation.solver_grid().mesh()[0])), exact, atol=1e-10)
 
@@ -59,7 +59,7 @@ def test_the_basic_form_is_the_heat_equation():
 def test_advection_alone_gives_the_entropy_solution():
     equation = Burgers(resolution=64, terms="advection", duration=2)
     found = solve(equation, wave(equation.solver_grid().mesh()[0]))
-    assert np.abs(found - cole_hopf(wave, equation.grid().mesh()[0], 1e-4, 2.0)).mean() < 5e-3
+    assert np.abs(found - cole_hopf(wave, equation.domain().mesh()[0], 1e-4, 2.0)).mean() < 5e-3
 
 
 def test_a_viscosity_too_low_to_resolve_is_refused():

@@ -10,7 +10,9 @@ Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...")
 
 
 def simulate(
-    equation: Annotated[str, typer.Argument(help="burgers or darcy.")],
+    equation: Annotated[
+        str, typer.Argument(help="burgers, darcy, vorticity, poisson, diffusion-reaction, navier-stokes or plume.")
+    ],
     out: Annotated[str, typer.Option(metavar="URI", help="The folder to write.")],
     overrides: Overrides = None,
     samples: Annotated[int | None, typer.Option(metavar="N")] = None,

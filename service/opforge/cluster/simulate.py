@@ -1,6 +1,5 @@
 """Shards as Ray tasks."""
 
-from collections.abc import Iterator
 from itertools import islice
 
 import ray
@@ -10,12 +9,12 @@ from ray.exceptions import RayTaskError
 from opforge.cluster.config import ClusterConfig
 from opforge.cluster.session import ray_session, require_shared
 from opforge.data.shards import Shard
-from opforge.data.simulation import Simulation
+from opforge.data.simulation import Finished, Simulation
 from opforge.errors import OpforgeError
 from opforge.runtime import best_device
 
 
-def run_on_ray(config: ClusterConfig, simulation: Simulation, numbers: list[int]) -> Iterator[tuple[int, Shard]]:
+def run_on_ray(config: ClusterConfig, simulation: Simulation, numbers: list[int]) -> Finished:
     with ray_session(config) as session:
         require_shared(simulation.folder, "The dataset", "Write it to an s3:// URI.")
         task = ray.remote(_write_shard).options(num_cpus=session.cpus, num_gpus=session.gpus)

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from opforge.config import match_name
 from opforge.errors import InputError
 from opforge.physics.grid import Grid
+from opforge.physics.symmetry import Symmetry
 
 Values = NDArray[np.float32]
 
@@ -62,8 +63,9 @@ class Dataset:
     times: NDArray[np.float64] | None = None
     params: Mapping[str, NDArray[np.float64]] = dataclasses.field(default_factory=dict)
     """Physical scalars, one value per sample."""
-    labels: Mapping[str, NDArray[np.float64]] = dataclasses.field(default_factory=dict)
-    """Scalars that describe each sample but are no input of the equation."""
+    labels: tuple[str, ...] = ()
+    """The parameters that only describe a sample, and are by default no input of an Operator."""
+    symmetries: tuple[Symmetry, ...] = ()
     inputs: tuple[str, ...] = ()
     targets: tuple[str, ...] = ()
     """With `inputs`, the roles that the layout implies, if it does."""

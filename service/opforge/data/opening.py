@@ -3,12 +3,12 @@
 import dataclasses
 from typing import Any
 
-from opforge.data import shards
 from opforge.data.dataset import Dataset
 from opforge.data.files import File, find_files, fingerprint
 from opforge.data.formats import open_container
 from opforge.data.layouts import interpret
 from opforge.data.options import ReadOptions
+from opforge.data.simulated import open_simulated
 from opforge.data.variables import Container
 from opforge.errors import InputError
 from opforge.storage import Uri, absolute
@@ -17,7 +17,7 @@ from opforge.storage import Uri, absolute
 def open_dataset(uri: Uri, **options: Any) -> Dataset:
     """Open a file, a folder of arrays or a simulated dataset. `options` are the keys of ReadOptions."""
     chosen = ReadOptions.parse(options)
-    if simulated := shards.open_shards(uri):
+    if simulated := open_simulated(uri):
         return simulated
     files = find_files(uri)
     container = merge(files)

@@ -78,7 +78,7 @@ def _grid(dataset: Dataset, fields: Sequence[str], periodic: tuple[bool, ...] | 
 def _params(dataset: Dataset, names: Sequence[str] | None) -> tuple[str, ...]:
     if names is not None:
         return tuple(match_name(name, dataset.params, "parameter") for name in names)
-    return tuple(name for name, values in dataset.params.items() if np.ptp(values) != 0)
+    return tuple(name for name, values in dataset.params.items() if name not in dataset.labels and np.ptp(values) != 0)
 
 
 def time_step(dataset: Dataset) -> float:

@@ -1,4 +1,4 @@
-"""opforge's own dataset format: netCDF-4 shards, and a manifest that is written last."""
+"""Writing opforge's own dataset format: netCDF-4 shards, and a manifest that is written last."""
 
 import hashlib
 import io
@@ -11,13 +11,13 @@ import h5py
 import numpy as np
 
 from opforge.config import Config
-from opforge.data.dataset import Dataset, Field, Values, as_slice
-from opforge.data.files import File, fingerprint
-from opforge.data.joining import join_samples
+from opforge.data.files import fingerprint
 from opforge.data.netcdf import add_grid, add_variable
 from opforge.errors import InputError
+from opforge.physics.equation import Equation
 from opforge.physics.grid import Grid
 from opforge.physics.sampling import Solved
+from opforge.physics.symmetry import Symmetry
 from opforge.storage import Uri, absolute, locate, write_atomically
 
 FORMAT_VERSION = 1
@@ -43,32 +43,37 @@ class Shard(Config):
 
 class Manifest(Config):
     simulation: dict[str, Any]
-    grid: Grid
+    grid: Grid | None
+    points: tuple[int, int] | None
+    """The shape of the coordinates, which each shard holds as `x`."""
     times: list[float] | None
     fields: dict[str, StoredField]
     targets: tuple[str, ...]
-    symmetries: tuple[str, ...]
-    seconds_per_sample: float
     params: dict[str, list[float]]
     """One value for each sample, or one for all."""
+    labels: tuple[str, ...]
+    symmetries: tuple[Symmetry, ...]
+    seconds_per_sample: float
     shard_samples: list[int]
     fingerprint: str
 
 
-def shard_uri(folder: Uri, number: int) -> str:
-    return f"{absolute(folder)}/shard-{number:06d}.h5"
+def shard_name(number: int, on_grid: bool) -> str:
+    return f"shard-{number:06d}.{'h5' if on_grid else 'nc'}"
 
 
-def write_shard(uri: str, solved: Solved, grid: Grid, times: np.ndarray | None, seconds: float) -> Shard:
+def write_shard(uri: str, solved: Solved, equation: Equation, seconds: float) -> Shard:
+    domain, times = equation.domain(), equation.times()
+    static_rank = 2 + (len(domain.axes) if isinstance(domain, Grid) else 1)
     digest = hashlib.sha256()
-    for values in solved.fields.values():
+    for values in (*solved.fields.values(), *solved.params.values()):
         digest.update(np.ascontiguousarray(values).data)
     shard = Shard(
         samples=len(next(iter(solved.fields.values()))),
         seconds=seconds,
         digest=digest.hexdigest(),
         fields={
-            name: StoredField(channels=values.shape[-1], evolves=values.ndim == len(grid.axes) + 3)
+            name: StoredField(channels=values.shape[-1], evolves=values.ndim > static_rank)
             for name, values in solved.fields.items()
         },
         params={name: values.tolist() for name, values in solved.params.items()},
@@ -76,16 +81,17 @@ def write_shard(uri: str, solved: Solved, grid: Grid, times: np.ndarray | None, 
     content = io.BytesIO()
     with h5netcdf.File(content, "w") as file:
         file.attrs.update(format_version=FORMAT_VERSION, opforge=shard.model_dump_json())
-        names = add_grid(file, grid)
         if times is not None:
             add_variable(file, "time", ["time"], times)
+        if isinstance(domain, Grid):
+            space, still = add_grid(file, domain), []
+        else:  # GAOT's layout, in which even steady fields have a frame axis
+            space, still = ["point"], ["steady"]
+            add_variable(file, "x", ["shared", "steady", "point", "x_channel"], domain[None, None].astype(np.float32))
         for name, values in solved.fields.items():
-            add_variable(
-                file,
-                name,
-                ["sample", *["time"] * shard.fields[name].evolves, *names, f"{name}_channel"],
-                values,
-            )
+            frame = ["time"] if shard.fields[name].evolves else still
+            stored = values[:, None] if frame == ["steady"] else values
+            add_variable(file, name, ["sample", *frame, *space, f"{name}_channel"], stored)
         for name, scalars in solved.params.items():
             add_variable(file, name, ["sample"], scalars)
     write_atomically(uri, content.getbuffer())
@@ -93,17 +99,25 @@ def write_shard(uri: str, solved: Solved, grid: Grid, times: np.ndarray | None, 
 
 
 def describe_shard(uri: str) -> Shard:
-    with File(*locate(uri), uri).open() as stream, h5py.File(stream) as file:
+    filesystem, path = locate(uri)
+    with filesystem.open(path, "rb", cache_type="none") as stream, h5py.File(stream) as file:
         return Shard.model_validate_json(file.attrs["opforge"])
 
 
-def write_manifest(folder: Uri, shards: list[Shard], **description: Any) -> None:
+def write_manifest(folder: Uri, equation: Equation, settings: dict[str, Any], shards: list[Shard]) -> None:
     params = {name: [value for shard in shards for value in shard.params[name]] for name in shards[0].params}
+    domain, times = equation.domain(), equation.times()
     manifest = Manifest(
-        **description,
+        simulation=settings,
+        grid=domain if isinstance(domain, Grid) else None,
+        points=None if isinstance(domain, Grid) else domain.shape,
+        times=None if times is None else times.tolist(),
         fields=shards[0].fields,
-        seconds_per_sample=sum(shard.seconds for shard in shards) / sum(shard.samples for shard in shards),
+        targets=equation.targets(),
         params={name: values[:1] if len(set(values)) == 1 else values for name, values in params.items()},
+        labels=[name for name in params if name in equation.DRAW_PARAMETERS or name not in equation.parameters()],
+        symmetries=[symmetry for symmetry in equation.symmetries() if symmetry.fits(equation.resolution)],
+        seconds_per_sample=sum(shard.seconds for shard in shards) / sum(shard.samples for shard in shards),
         shard_samples=[shard.samples for shard in shards],
         fingerprint=fingerprint(shard.digest for shard in shards),
     )
@@ -129,52 +143,3 @@ def read_json(folder: Uri, name: str) -> dict[str, Any] | None:
     if (version := values.pop("format_version")) != FORMAT_VERSION:
         raise InputError(f"{folder} has format version {version}, which needs a newer opforge.")
     return values
-
-
-def open_shards(folder: Uri) -> Dataset | None:
-    """The simulated dataset in this folder, if it holds one."""
-    values = read_json(folder, MANIFEST)
-    if values is None:
-        if read_json(folder, PLAN) is not None:
-            raise InputError(
-                f"{folder} is an unfinished simulation. Repeat its `opforge simulate` command to finish it."
-            )
-        return None
-    manifest = Manifest.parse(values)
-    samples = sum(manifest.shard_samples)
-    return Dataset(
-        layout="opforge",
-        samples=samples,
-        fields={
-            name: join_samples(
-                [
-                    _field(shard_uri(folder, number), name, count, manifest)
-                    for number, count in enumerate(manifest.shard_samples)
-                ]
-            )
-            for name in manifest.fields
-        },
-        domain=manifest.grid,
-        times=None if manifest.times is None else np.array(manifest.times),
-        params={name: np.broadcast_to(values, samples) for name, values in manifest.params.items()},
-        targets=manifest.targets,
-        metadata=manifest.model_dump(include={"simulation", "symmetries", "seconds_per_sample"}),
-        uri=absolute(folder),
-        fingerprint=manifest.fingerprint,
-    )
-
-
-def _field(uri: str, name: str, samples: int, manifest: Manifest) -> Field:
-    stored = manifest.fields[name]
-
-    def load(rows: range, frames: range) -> Values:
-        try:
-            with File(*locate(uri), uri).open() as stream, h5py.File(stream) as file:
-                if stored.evolves:
-                    return file[name][as_slice(rows), as_slice(frames)]
-                return file[name][as_slice(rows)][:, None]
-        except OSError as error:
-            raise InputError(f"{uri} is missing or damaged: {error}") from None
-
-    frames = len(manifest.times or ()) if stored.evolves else None
-    return Field(samples, frames, manifest.grid.shape, stored.channels, load)

@@ -14,6 +14,7 @@ from opforge.physics.parameters import Positive, fixed
 from opforge.physics.periodic import Explicit, FourierSpace, PeriodicEquation, Term
 from opforge.physics.random_fields import Array, GaussianField
 from opforge.physics.stepping import largest
+from opforge.physics.symmetry import Symmetry
 
 # The unit-amplitude field has a standard deviation of 0.59 and all but never exceeds this.
 _PEAK = 3.0
@@ -27,7 +28,7 @@ class Burgers(PeriodicEquation):
     DIMS = 1
     TERMS = ("advection", "diffusion")
     FORMS: ClassVar = {"basic": ("diffusion",)}
-    SYMMETRIES = ("shift-x", "reflect-x")
+    DRAW_PARAMETERS = ("amplitude",)
 
     equation: str = "burgers"
     resolution: Resolution = (128,)
@@ -38,7 +39,10 @@ class Burgers(PeriodicEquation):
     """Scales the initial field, N(0, 625 (−Δ + 25)⁻²) on the unit circle stretched to `length`."""
 
     def refinement(self) -> int:
-        return self.oversampling or math.ceil(max(self._points_needed(), _SOLVER_POINTS[0]) / self.resolution[0])
+        return self.oversampling or math.ceil(np.clip(self._points_needed(), *_SOLVER_POINTS) / self.resolution[0])
+
+    def symmetries(self) -> list[Symmetry]:
+        return [Symmetry(name="shift-x", shift=(1,)), Symmetry(name="reflect-x", reflect=0, negated=("u", "u0"))]
 
     def initial(self, rng: np.random.Generator, grid: Grid, params: Mapping[str, float]) -> Array:
         return GaussianField(25 * params["amplitude"], 25, 2).periodic(rng, grid.shape)

@@ -12,6 +12,11 @@ EQUATIONS = Catalog[Equation](
     {
         "burgers": "opforge.physics.burgers:Burgers",
         "darcy": "opforge.physics.darcy:Darcy",
+        "vorticity": "opforge.physics.vorticity:Vorticity",
+        "poisson": "opforge.physics.poisson:Poisson",
+        "diffusion-reaction": "opforge.physics.diffusion_reaction:DiffusionReaction",
+        "navier-stokes": "opforge.physics.navier_stokes:NavierStokes",
+        "plume": "opforge.physics.plume:Plume",
     },
 )
 AnyEquation = Annotated[SerializeAsAny[Equation], BeforeValidator(EQUATIONS.select)]

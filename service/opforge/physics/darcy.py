@@ -17,6 +17,7 @@ from opforge.physics.grid import Grid
 from opforge.physics.parameters import Parameter, Positive, fixed
 from opforge.physics.random_fields import Array, GaussianField
 from opforge.physics.stepping import per_sample
+from opforge.physics.symmetry import Symmetry, square_symmetries
 from opforge.physics.walls import WallLaplacian
 
 _TOLERANCE = 1e-9
@@ -28,7 +29,7 @@ class Darcy(Equation):
     TERMS = ("diffusion", "heterogeneity", "source")
     REQUIRED_TERMS = ("diffusion", "source")
     FORMS: ClassVar = {"basic": ("diffusion", "source")}
-    SYMMETRIES = ("reflect-x", "reflect-y", "swap-xy")
+    DRAW_PARAMETERS = ("low", "high", "correlation")
 
     equation: str = "darcy"
     resolution: Resolution = (64,)
@@ -39,11 +40,14 @@ class Darcy(Equation):
     """τ in that field's covariance (−Δ + τ²)⁻². A larger one gives smaller patches."""
     forcing: Parameter = fixed(1.0)
 
-    def grid(self) -> Grid:
+    def domain(self) -> Grid:
         return Grid.box(self.resolution, periodic=False)
 
     def targets(self) -> tuple[str, ...]:
         return ("u",)
+
+    def symmetries(self) -> list[Symmetry]:
+        return square_symmetries()
 
     def draw(self, rng: np.random.Generator, params: Mapping[str, float]) -> dict[str, Array]:
         field = GaussianField(1, params["correlation"] ** 2, 2).between_walls(rng, self.resolution)

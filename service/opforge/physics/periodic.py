@@ -76,14 +76,17 @@ class PeriodicEquation(Equation):
     def build_terms(self, space: FourierSpace, params: Tensors) -> Mapping[str, Term]:
         """Every term by name. Parameters broadcast against spectra."""
 
-    def grid(self) -> Grid:
+    def domain(self) -> Grid:
         return Grid.box(self.resolution, [self.length] * self.DIMS, periodic=True)
 
     def refinement(self) -> int:
         return self.oversampling or 2
 
+    def solver_cells(self) -> int:
+        return math.prod(self.resolution) * self.refinement() ** self.DIMS
+
     def solver_grid(self) -> Grid:
-        return self.grid().resized([size * self.refinement() for size in self.resolution])
+        return self.domain().resized([size * self.refinement() for size in self.resolution])
 
     def times(self) -> Array | None:
         return None if self.frames is None else np.linspace(0, self.duration, self.frames)

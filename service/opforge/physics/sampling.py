@@ -10,25 +10,34 @@ from numpy.typing import NDArray
 
 from opforge.errors import DivergedError
 from opforge.physics.equation import Equation
+from opforge.physics.grid import Grid
+from opforge.physics.resampling import resample_axis, resample_grid
 
 
 @dataclass(frozen=True)
 class Solved:
     fields: dict[str, NDArray[np.float32]]
     params: dict[str, NDArray[np.float64]]
+    """The equation's parameters and its labels."""
 
 
 def solve_samples(equation: Equation, numbers: range, device: torch.device) -> Solved:
+    solver = equation.as_solved()
     params = [
         {name: parameter.draw(_stream(equation, number, name)) for name, parameter in equation.parameters().items()}
         for number in numbers
     ]
-    drawn = [equation.draw(_stream(equation, number, ""), own) for number, own in zip(numbers, params, strict=True)]
+    drawn = [solver.draw(_stream(equation, number, ""), own) for number, own in zip(numbers, params, strict=True)]
     stacked = _stack(params)
     try:
         with torch.inference_mode():
-            solved = equation.solve(_tensors(_stack(drawn), device), _tensors(stacked, device))
-        fields = {name: values.float().cpu().numpy() for name, values in solved.items()}
+            solved = solver.solve(_tensors(_stack(drawn), device), _tensors(stacked, device))
+            labels = {name: values.double().cpu().numpy() for name, values in solved.items() if values.ndim == 1}
+            fields = {
+                name: _refined(values.float(), solver, equation).cpu().numpy()
+                for name, values in solved.items()
+                if name not in labels
+            }
         if broken := [name for name, values in fields.items() if not np.isfinite(values).all()]:
             raise DivergedError(f"'{broken[0]}' blew up to values that are not finite")
     except DivergedError as error:
@@ -36,7 +45,18 @@ def solve_samples(equation: Equation, numbers: range, device: torch.device) -> S
         raise DivergedError(
             f"{equation.equation} failed for samples {numbers[0]} to {numbers[-1]} ({ranges}): {error}."
         ) from None
-    return Solved(fields, stacked)
+    return Solved(fields, stacked | labels)
+
+
+def _refined(values: torch.Tensor, solver: Equation, equation: Equation) -> torch.Tensor:
+    if solver is equation:
+        return values
+    coarse, fine, solved_times, times = solver.domain(), equation.domain(), solver.times(), equation.times()
+    assert isinstance(coarse, Grid) and isinstance(fine, Grid)
+    values = resample_grid(values, coarse, fine)
+    if solved_times is None or times is None or values.ndim < equation.DIMS + 3:
+        return values
+    return resample_axis(values, 1, solved_times, times)
 
 
 def _stream(equation: Equation, number: int, purpose: str) -> np.random.Generator:

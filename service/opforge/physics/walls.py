@@ -7,6 +7,8 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from opforge import onednn
+
 Wall = Literal["no-flux", "zero", "zero-on-face"]
 """For cell centres: zero slope or zero value at the wall. For the inner faces of the cells: zero value."""
 
@@ -45,8 +47,12 @@ class WallLaplacian:
 def along_axes(matrices: Sequence[Tensor], field: Tensor) -> Tensor:
     """Each square matrix applied along one of the trailing axes."""
     shape = field.shape
-    field = field @ matrices[-1].T
+    fast = onednn.pays_off(field, field.numel() * shape[-1])
+    field = onednn.linear(field, matrices[-1]) if fast else field @ matrices[-1].T
     for axis, matrix in enumerate(matrices[:-1], len(shape) - len(matrices)):
         columns = field.reshape(-1, shape[axis], math.prod(shape[axis + 1 :]))
-        field = torch.bmm(matrix.expand(len(columns), -1, -1), columns)
+        if onednn.pays_off(field, columns[0].numel() * len(matrix)):
+            field = torch.stack([onednn.linear(matrix, block.T) for block in columns])
+        else:
+            field = torch.bmm(matrix.expand(len(columns), -1, -1), columns)
     return field.view(shape)
