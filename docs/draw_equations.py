@@ -25,7 +25,10 @@ figure = Figure(figsize=(13, 11), layout="constrained")
 for panel, (name, terms) in zip(figure.subplots(4, 4).flat, cases, strict=True):
     equation = EQUATIONS[name](terms=terms, seed=2)
     values = solve_samples(equation, range(1), torch.device("cpu")).fields[SHOWN[name]][0, ..., 0]
-    values, domain = values if equation.times() is None else values[-1], equation.domain()
+    values, domain = (
+        values if equation.times() is None else values[20 if name == "navier-stokes" else -1],
+        equation.domain(),
+    )
     title = f"{name}, {terms}: {SHOWN[name]}"
     if isinstance(domain, Grid):
         draw_field(panel, domain, values, title)

@@ -69,3 +69,19 @@ def evolving_model(tmp_path_factory):
     simulate = {"equation": "burgers", "samples": 24, "resolution": 32, "frames": 11, "viscosity": [0.1, 0.3]}
     config = {"name": "evolving", "data": {"simulate": simulate, "history": 2}}
     return opforge.train(config, *TINY, "train.epochs=20")
+
+
+@pytest.fixture(scope="session")
+def s3_proxy():
+    """A real S3 server with the bucket `opforge`, which the AWS_* variables point to."""
+    import s3fs
+
+    import s3
+
+    if not shutil.which("weed"):
+        pytest.skip("SeaweedFS's `weed` is not on the PATH")
+    with s3.seaweedfs() as port, s3.Proxy(port) as proxy, pytest.MonkeyPatch.context() as patch:
+        for name, value in s3.environment(proxy.port).items():
+            patch.setenv(name, value)
+        s3fs.S3FileSystem().mkdir(s3.BUCKET)
+        yield proxy

@@ -5,12 +5,7 @@ import pytest
 import torch
 
 from opforge import InputError, open_dataset
-
-RNG = np.random.default_rng(0)
-
-
-def values(*shape):
-    return RNG.random(shape).astype(np.float32)
+from writing import values
 
 
 def test_the_public_darcy_file(assets):

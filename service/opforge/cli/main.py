@@ -16,7 +16,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (training.train, data.simulate, models.predict, servers.serve, servers.ui):
+for command in (training.train, data.simulate, data.inspect, models.predict, servers.serve, servers.ui):
     app.command()(command)
 app.add_typer(models.registry, name="models")
 

@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from opforge.cli.data import read_options
 from opforge.cli.output import JsonFlag, emit, table, working
 
 ModelArgument = Annotated[str, typer.Argument(help="models:/NAME/VERSION, models:/NAME@ALIAS or a folder.")]
@@ -14,8 +15,8 @@ registry = typer.Typer(help="The model registry.", no_args_is_help=True)
 def predict(
     model: ModelArgument,
     source: Annotated[str, typer.Argument(metavar="INPUT", help="A file of inputs.")],
-    out: Annotated[str, typer.Option(metavar="FILE", help="A .npy or .nc file.")],
-    params: Annotated[list[str] | None, typer.Argument(metavar="[PARAMETER=VALUE]...")] = None,
+    out: Annotated[str, typer.Option(metavar="FILE", help="A .npy, .nc or .vtu file.")],
+    params: Annotated[list[str] | None, typer.Argument(metavar="[PARAMETER=VALUE | data.KEY=VALUE]...")] = None,
     steps: Annotated[int | None, typer.Option(metavar="N", help="Roll out this many frames.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
@@ -24,8 +25,10 @@ def predict(
         from opforge.models.inputs import read_number
         from opforge.workflows.predict import predict
 
-        numbers = {key: read_number(key, text) for key, _, text in (pair.partition("=") for pair in params or [])}
-        shape = predict(model, source, out, steps, numbers)
+        settings = [pair for pair in params or [] if pair.lower().startswith("data.")]
+        pairs = (pair.partition("=") for pair in params or [] if pair not in settings)
+        numbers = {key: read_number(key, text) for key, _, text in pairs}
+        shape = predict(model, source, out, steps, numbers, read_options(settings))
     emit(as_json, {"out": out, "shape": shape}, [f"Wrote {shape} to {out}."])
 
 

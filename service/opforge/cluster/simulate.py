@@ -8,7 +8,7 @@ from ray.exceptions import RayTaskError
 
 from opforge.cluster.config import ClusterConfig
 from opforge.cluster.session import ray_session, require_shared
-from opforge.data.shards import Shard
+from opforge.data.shards import WrittenShard
 from opforge.data.simulation import Finished, Simulation
 from opforge.errors import OpforgeError
 from opforge.runtime import best_device
@@ -36,6 +36,6 @@ def run_on_ray(config: ClusterConfig, simulation: Simulation, numbers: list[int]
             ray.wait(running, num_returns=len(running), timeout=30)
 
 
-def _write_shard(simulation: Simulation, number: int, threads: int) -> tuple[int, Shard]:
+def _write_shard(simulation: Simulation, number: int, threads: int) -> tuple[int, WrittenShard]:
     torch.set_num_threads(threads)
     return number, simulation.write_shard(number, best_device())

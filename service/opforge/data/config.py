@@ -2,7 +2,7 @@
 
 from typing import Annotated, Self
 
-from pydantic import Field, model_validator
+from pydantic import ByteSize, Field, model_validator
 
 from opforge.config import Config, Listed, Names
 from opforge.data.dataset import Dataset
@@ -33,7 +33,13 @@ class DataConfig(ReadOptions):
     params: Names | None = None
     history: int | None = Field(None, ge=1, le=256)
     periodic: Annotated[tuple[bool, ...], Listed] | None = None
+    mask: str | None = None
+    """A static field that is positive inside the domain."""
+    grid: Annotated[tuple[Annotated[int, Field(ge=4, le=4096)], ...], Listed] | None = None
+    """The grid that a point cloud is put on."""
     split: SplitConfig = SplitConfig()
+    memory: ByteSize = ByteSize(4 * 10**9)
+    """Data up to this size is kept in memory. More is streamed, with buffers of about this size at most."""
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:

@@ -4,6 +4,7 @@ import dataclasses
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -73,6 +74,13 @@ class Dataset:
     uri: str = ""
     fingerprint: str = ""
     """Changes whenever the contents do."""
+    reopen: tuple[Callable[..., "Dataset"], str, Mapping[str, Any]] | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process opens the files again: handles and connections cannot be shared."""
+        assert self.reopen is not None, "only a dataset that was opened by URI can be sent to another process"
+        opener, uri, options = self.reopen
+        return partial(opener, uri, **options), ()
 
     @property
     def frames(self) -> int | None:

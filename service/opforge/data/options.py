@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from pydantic import AfterValidator, BeforeValidator
+from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, PositiveInt
 
 from opforge.config import Config, Listed, Names, match_name
 from opforge.data.variables import ROLES, UNUSED
@@ -26,3 +26,12 @@ class ReadOptions(Config):
     """The arrays to read; by default, all that fit."""
     axes: Annotated[dict[str, Roles], BeforeValidator(_for_every_field)] = {}  # noqa: RUF012
     """The role of each axis, as one list for every array or a list per array."""
+    resample: bool = False
+    """Whether uneven coordinates and times are interpolated to even ones, rather than refused."""
+    stride: Annotated[tuple[PositiveInt, ...], Listed] = Field((1,), min_length=1)
+    first_frame: int = Field(0, ge=0)
+    frames: int | None = Field(None, ge=1)
+    """The most frames to use from `first_frame` on, before `time_stride`."""
+    time_stride: int = Field(1, ge=1)
+    cache: ByteSize = ByteSize(20 * 10**9)
+    """The disk space for remote data."""

@@ -1,22 +1,31 @@
-"""Deriving the task from a dataset and the config, and checking other data against it."""
+"""Deriving the task from a dataset and the config, and fitting other data to it."""
 
-from collections.abc import Iterable, Sequence
+import dataclasses
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from opforge.config import match_name
+from opforge.config import fold, match_name
 from opforge.data.config import DataConfig
-from opforge.data.dataset import Dataset
-from opforge.data.layouts.layout import even_step
+from opforge.data.dataset import Dataset, Field, Values
+from opforge.data.gridding import MASK, grid_around, on_grid
 from opforge.data.periodicity import detect_periodic
+from opforge.data.selection import with_frames
+from opforge.data.spacing import time_step
 from opforge.data.task import Task
 from opforge.errors import InputError
 from opforge.physics.grid import Grid, format_shape
 
 
-def derive_task(dataset: Dataset, config: DataConfig) -> Task:
-    def pick(key: str, default: Iterable[str]) -> dict[str, int]:
-        names = default if getattr(config, key) is None else getattr(config, key)
+def derive_task(dataset: Dataset, config: DataConfig) -> tuple[Task, Dataset]:
+    """The task, and the dataset as that task reads it: on a grid, and zero outside any mask."""
+    from_points = dataset.locations is not None
+    if from_points:
+        dataset = on_grid(dataset, grid_around(dataset, config.grid))
+    elif config.grid:
+        raise InputError(f"data.grid is for point clouds, and {dataset.uri} is on a grid. Use data.stride.")
+
+    def pick(key: str, names: Iterable[str]) -> dict[str, int]:
         try:
             matched = [match_name(name, dataset.fields, "field") for name in names]
         except InputError as error:
@@ -24,14 +33,18 @@ def derive_task(dataset: Dataset, config: DataConfig) -> Task:
         return {name: dataset.fields[name].channels for name in matched}
 
     static = [name for name, field in dataset.fields.items() if field.frames is None]
-    state = pick("state", [] if config.targets else [name for name in dataset.fields if name not in static])
-    targets = pick("targets", () if state else dataset.targets)
-    inputs = pick("inputs", [name for name in dataset.inputs or static if name not in targets])
+    evolving = [] if config.targets else [name for name in dataset.fields if name not in static]
+    mask = next(iter(pick("mask", [MASK] if from_points else filter(None, [config.mask]))), None)
+    state = pick("state", evolving if config.state is None else config.state)
+    targets = pick("targets", config.targets or (() if state else dataset.targets))
+    unused = [name for name in dataset.inputs or static if name not in targets]
+    inputs = pick("inputs", unused if config.inputs is None else config.inputs) | pick("mask", filter(None, [mask]))
     _check_roles(dataset, state, inputs, targets)
     if config.history and not state:
         raise InputError(f"data.history is set, but {dataset.uri} has no evolving field.")
+    dataset = _masked(dataset, mask)
     used = [*state, *inputs, *targets]
-    return Task(
+    task = Task(
         grid=_grid(dataset, used, config.periodic),
         state=state,
         inputs=inputs,
@@ -40,7 +53,10 @@ def derive_task(dataset: Dataset, config: DataConfig) -> Task:
         history=(config.history or 1) if state else 0,
         time_step=time_step(dataset) if state else None,
         units={name: str(units) for name in used if (units := dataset.fields[name].units)},
+        mask=mask,
+        from_points=from_points,
     )
+    return task, dataset
 
 
 def _check_roles(dataset: Dataset, state: Iterable[str], inputs: Iterable[str], targets: Iterable[str]) -> None:
@@ -59,10 +75,29 @@ def _check_roles(dataset: Dataset, state: Iterable[str], inputs: Iterable[str], 
         raise InputError(f"{dataset.uri} has the fields {', '.join(dataset.fields)}. {problem}")
 
 
+def _masked(dataset: Dataset, name: str | None) -> Dataset:
+    """Whatever lies outside the mask, missing values included, becomes zero."""
+    if name is None:
+        return dataset
+    mask = dataset.fields[name]
+    if mask.channels != 1 or mask.frames:
+        raise InputError(f"The mask '{name}' must be a static field with one channel.")
+
+    def inside(field: Field) -> Field:
+        def load(samples: range, frames: range) -> Values:
+            values = field.load(samples if field.samples else range(1), frames)
+            return np.where(mask.read(samples)[:, None] > 0, 1 if field is mask else values, 0).astype(np.float32)
+
+        return dataclasses.replace(field, samples=field.samples or mask.samples, load=load)
+
+    return dataclasses.replace(
+        dataset, fields={key: inside(field) for key, field in dataset.fields.items()}, reopen=None
+    )
+
+
 def _grid(dataset: Dataset, fields: Sequence[str], periodic: tuple[bool, ...] | None) -> Grid:
     grid = dataset.domain
-    if grid is None:
-        raise InputError(f"{dataset.uri} is a point cloud. Training needs data on a grid.")
+    assert grid is not None
     if min(grid.shape) < 2:
         raise InputError(f"{dataset.uri} has a {format_shape(grid.shape)} grid; each axis needs two points.")
     if periodic is None:
@@ -81,32 +116,46 @@ def _params(dataset: Dataset, names: Sequence[str] | None) -> tuple[str, ...]:
     return tuple(name for name, values in dataset.params.items() if name not in dataset.labels and np.ptp(values) != 0)
 
 
-def time_step(dataset: Dataset) -> float:
-    assert dataset.times is not None
-    if len(dataset.times) < 2:
-        raise InputError(f"{dataset.uri} has a single frame, so there is no step to learn.")
-    step = even_step(dataset.times)
-    if step is None or step < 0:
-        raise InputError(f"{dataset.uri} has uneven or falling times, and an Operator learns one fixed step.")
-    return step
+def conform(dataset: Dataset, task: Task) -> Dataset:
+    """Other data, read as the task reads its own."""
+    if task.from_points and dataset.locations is not None:
+        dataset = on_grid(dataset, task.grid)
+    dataset = with_task_fields(dataset, task, task.given | task.predicted)
+    if dataset.grid is None or len(dataset.grid) != len(task.grid.axes):
+        raise InputError(f"{dataset.uri} is not on a {len(task.grid.axes)}D grid, as the training data is.")
+    if missing := [name for name in task.params if name not in dataset.params]:
+        raise InputError(f"{dataset.uri} lacks the parameter '{missing[0]}'.")
+    if task.state:
+        dataset = with_frames(dataset, range(dataset.frames or 0)[:: frames_per_step(dataset, task)])
+    return _masked(dataset, task.mask)
 
 
-def check_fits(dataset: Dataset, task: Task, fields: dict[str, int]) -> Dataset:
-    """Refuse data that lacks `fields` or the task's parameters, dimensions or time step."""
-    for name, channels in fields.items():
-        field = dataset.fields.get(name)
+def with_task_fields(dataset: Dataset, task: Task, wanted: Mapping[str, int]) -> Dataset:
+    """Just the wanted fields, under the task's names. Letter case is ignored, and a lone field needs no name."""
+    by_name = {fold(name): field for name, field in dataset.fields.items()} | dict(dataset.fields)
+    fields = {}
+    for name, channels in wanted.items():
+        lone = next(iter(dataset.fields.values())) if len(dataset.fields) == len(wanted) == 1 else None
+        field = by_name.get(name) or by_name.get(fold(name)) or lone
         if field is None or field.channels != channels or (field.frames is not None) != (name in task.state):
             has = ", ".join(f"{key} ({value.channels})" for key, value in dataset.fields.items())
             kind = "an evolving" if name in task.state else "a static"
             raise InputError(f"{dataset.uri} needs {kind} field '{name}' with {channels} channel(s); it has {has}.")
-    if missing := [name for name in task.params if name not in dataset.params]:
-        raise InputError(f"{dataset.uri} lacks the parameter '{missing[0]}'.")
-    if dataset.grid is None or len(dataset.grid) != len(task.grid.axes):
-        raise InputError(f"{dataset.uri} is not on a {len(task.grid.axes)}D grid, as the training data is.")
-    if (
-        task.time_step
-        and (dataset.frames or 0) > 1
-        and not np.isclose(time_step(dataset), task.time_step, rtol=0.01, atol=0)
-    ):
-        raise InputError(f"{dataset.uri} has the time step {time_step(dataset):g}, not {task.time_step:g}.")
-    return dataset
+        fields[name] = field
+    scalars = {fold(name): values for name, values in dataset.params.items()}
+    params = {
+        **dataset.params,
+        **{name: scalars[fold(name)] for name in task.params if name not in dataset.params and fold(name) in scalars},
+    }
+    return dataclasses.replace(dataset, fields=fields, params=params, reopen=None)
+
+
+def frames_per_step(dataset: Dataset, task: Task) -> int:
+    assert task.time_step is not None
+    step = time_step(dataset)
+    count = round(task.time_step / step)
+    if not np.isclose(count * step, task.time_step, rtol=0.01, atol=0):
+        raise InputError(
+            f"{dataset.uri} has the time step {step:g}, which does not divide the model's {task.time_step:g}."
+        )
+    return count

@@ -11,14 +11,14 @@ import h5py
 import numpy as np
 
 from opforge.config import Config
-from opforge.data.files import fingerprint
+from opforge.data.files import File, fingerprint
 from opforge.data.netcdf import add_grid, add_variable
 from opforge.errors import InputError
 from opforge.physics.equation import Equation
 from opforge.physics.grid import Grid
 from opforge.physics.sampling import Solved
 from opforge.physics.symmetry import Symmetry
-from opforge.storage import Uri, absolute, locate, write_atomically
+from opforge.storage import Uri, absolute, locate, reaching, write_atomically
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
@@ -41,6 +41,16 @@ class Shard(Config):
     params: dict[str, list[float]]
 
 
+class ShardEntry(Config):
+    samples: int
+    size: int
+    offsets: dict[str, int]
+    """Where each field's little-endian float32 values start."""
+
+
+WrittenShard = tuple[Shard, ShardEntry]
+
+
 class Manifest(Config):
     simulation: dict[str, Any]
     grid: Grid | None
@@ -54,7 +64,7 @@ class Manifest(Config):
     labels: tuple[str, ...]
     symmetries: tuple[Symmetry, ...]
     seconds_per_sample: float
-    shard_samples: list[int]
+    shards: list[ShardEntry]
     fingerprint: str
 
 
@@ -62,7 +72,7 @@ def shard_name(number: int, on_grid: bool) -> str:
     return f"shard-{number:06d}.{'h5' if on_grid else 'nc'}"
 
 
-def write_shard(uri: str, solved: Solved, equation: Equation, seconds: float) -> Shard:
+def write_shard(uri: str, solved: Solved, equation: Equation, seconds: float) -> WrittenShard:
     domain, times = equation.domain(), equation.times()
     static_rank = 2 + (len(domain.axes) if isinstance(domain, Grid) else 1)
     digest = hashlib.sha256()
@@ -95,16 +105,22 @@ def write_shard(uri: str, solved: Solved, equation: Equation, seconds: float) ->
         for name, scalars in solved.params.items():
             add_variable(file, name, ["sample"], scalars)
     write_atomically(uri, content.getbuffer())
-    return shard
+    return _describe(content)
 
 
-def describe_shard(uri: str) -> Shard:
-    filesystem, path = locate(uri)
-    with filesystem.open(path, "rb", cache_type="none") as stream, h5py.File(stream) as file:
-        return Shard.model_validate_json(file.attrs["opforge"])
+def describe_shard(uri: str) -> WrittenShard:
+    return _describe(File(uri, cache_bytes=0).open())
 
 
-def write_manifest(folder: Uri, equation: Equation, settings: dict[str, Any], shards: list[Shard]) -> None:
+def _describe(stream: io.IOBase) -> WrittenShard:
+    with h5py.File(stream, "r") as file:
+        shard = Shard.model_validate_json(file.attrs["opforge"])
+        offsets = {name: file[name].id.get_offset() for name in [*shard.fields, *["x"] * ("point" in file)]}
+    return shard, ShardEntry(samples=shard.samples, size=stream.seek(0, io.SEEK_END), offsets=offsets)
+
+
+def write_manifest(folder: Uri, equation: Equation, settings: dict[str, Any], written: list[WrittenShard]) -> None:
+    shards = [shard for shard, _ in written]
     params = {name: [value for shard in shards for value in shard.params[name]] for name in shards[0].params}
     domain, times = equation.domain(), equation.times()
     manifest = Manifest(
@@ -118,7 +134,7 @@ def write_manifest(folder: Uri, equation: Equation, settings: dict[str, Any], sh
         labels=[name for name in params if name in equation.DRAW_PARAMETERS or name not in equation.parameters()],
         symmetries=[symmetry for symmetry in equation.symmetries() if symmetry.fits(equation.resolution)],
         seconds_per_sample=sum(shard.seconds for shard in shards) / sum(shard.samples for shard in shards),
-        shard_samples=[shard.samples for shard in shards],
+        shards=[entry for _, entry in written],
         fingerprint=fingerprint(shard.digest for shard in shards),
     )
     write_json(f"{absolute(folder)}/{MANIFEST}", manifest.model_dump(mode="json"))
@@ -132,10 +148,13 @@ def read_json(folder: Uri, name: str) -> dict[str, Any] | None:
     """The manifest or the plan of a folder; None if it has none of opforge's."""
     filesystem, path = locate(folder)
     filesystem.invalidate_cache()
+    with reaching(folder):
+        try:
+            content = filesystem.cat_file(f"{path}/{name}")
+        except (FileNotFoundError, NotADirectoryError):
+            return None
     try:
-        values = json.loads(filesystem.cat_file(f"{path}/{name}"))
-    except (FileNotFoundError, NotADirectoryError):
-        return None
+        values = json.loads(content)
     except ValueError:
         raise InputError(f"{folder}/{name} is damaged: it is not valid JSON.") from None
     if not isinstance(values, dict) or not {"format_version", "simulation"} <= values.keys():

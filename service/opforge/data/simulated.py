@@ -1,18 +1,18 @@
-"""Opening a dataset that opforge wrote. The manifest says all, so a shard is opened only when it is read."""
+"""Opening a dataset that opforge wrote. The manifest says where each array lies, so no shard is parsed."""
 
-import h5py
 import numpy as np
 
 from opforge.data import shards
 from opforge.data.dataset import Dataset, Field, Values, as_slice
 from opforge.data.files import File
+from opforge.data.formats.raw import contiguous
 from opforge.data.joining import join_samples
-from opforge.data.shards import Manifest
+from opforge.data.shards import Manifest, ShardEntry
 from opforge.errors import InputError
-from opforge.storage import Uri, absolute, locate
+from opforge.storage import Uri, absolute
 
 
-def open_simulated(folder: Uri) -> Dataset | None:
+def open_simulated(folder: Uri, cache_bytes: int) -> Dataset | None:
     """The simulated dataset in this folder, if it holds one."""
     values = shards.read_json(folder, shards.MANIFEST)
     if values is None:
@@ -22,42 +22,48 @@ def open_simulated(folder: Uri) -> Dataset | None:
             )
         return None
     manifest = Manifest.parse(values)
-    counts, on_grid = manifest.shard_samples, manifest.grid is not None
-    uris = [f"{absolute(folder)}/{shards.shard_name(number, on_grid)}" for number in range(len(counts))]
+    files = [
+        (File(f"{absolute(folder)}/{shards.shard_name(number, manifest.grid is not None)}", cache_bytes), entry)
+        for number, entry in enumerate(manifest.shards)
+    ]
     space = manifest.grid.shape if manifest.grid else (manifest.points or ())[:1]
     fields = {}
     for name, stored in manifest.fields.items():
         frames = len(manifest.times or ()) if stored.evolves else None
-        parts = [
-            _field(uri, name, count, frames, space, stored.channels) for uri, count in zip(uris, counts, strict=True)
-        ]
-        fields[name] = join_samples(parts)
+        fields[name] = join_samples(
+            [_field(file, entry, name, entry.samples, frames, space, stored.channels) for file, entry in files]
+        )
+    samples = sum(entry.samples for entry in manifest.shards)
     return Dataset(
         layout="opforge",
-        samples=sum(counts),
+        samples=samples,
         fields=fields,
         domain=manifest.grid,
-        locations=_field(uris[0], "x", None, None, space, manifest.points[1]) if manifest.points else None,
+        locations=_field(*files[0], "x", None, None, space, manifest.points[1]) if manifest.points else None,
         times=None if manifest.times is None else np.array(manifest.times),
-        params={name: np.broadcast_to(values, sum(counts)) for name, values in manifest.params.items()},
+        params={name: np.broadcast_to(values, samples) for name, values in manifest.params.items()},
         labels=manifest.labels,
         symmetries=manifest.symmetries,
         targets=manifest.targets,
         metadata=manifest.model_dump(include={"simulation", "seconds_per_sample"}),
-        uri=absolute(folder),
         fingerprint=manifest.fingerprint,
     )
 
 
 def _field(
-    uri: str, name: str, samples: int | None, frames: int | None, space: tuple[int, ...], channels: int
+    file: File,
+    entry: ShardEntry,
+    name: str,
+    samples: int | None,
+    frames: int | None,
+    space: tuple[int, ...],
+    channels: int,
 ) -> Field:
     def load(rows: range, steps: range) -> Values:
-        try:
-            with File(*locate(uri), uri).open() as stream, h5py.File(stream) as file:
-                values = file[name][as_slice(rows), as_slice(steps)] if frames else file[name][as_slice(rows)]
-        except OSError as error:
-            raise InputError(f"{uri} is missing or damaged: {error}") from None
-        return values.reshape(len(rows), len(steps), *space, channels)
+        if file.size != entry.size:
+            raise InputError(f"{file.uri} is damaged or was edited: it has {file.size:,} bytes, not {entry.size:,}.")
+        shape = (samples or 1, frames or 1, *space, channels)
+        variable = contiguous(file, name, entry.offsets[name], shape, np.dtype("<f4"))
+        return variable.read((as_slice(rows), as_slice(steps), *[slice(None)] * (len(space) + 1)))
 
     return Field(samples, frames, space, channels, load)

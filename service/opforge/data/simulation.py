@@ -13,7 +13,7 @@ import torch
 
 from opforge.console import ShowProgress
 from opforge.data import shards
-from opforge.data.shards import Shard
+from opforge.data.shards import WrittenShard
 from opforge.errors import DivergedError, InputError
 from opforge.physics.equation import Equation
 from opforge.physics.grid import Grid
@@ -25,7 +25,7 @@ _SHARD_VALUES = 1 << 23
 # On a CPU a batch should stay in cache. A GPU takes a whole shard.
 _CPU_BATCH_CELLS = 1 << 15
 
-Finished = Generator[tuple[int, Shard], None, None]
+Finished = Generator[tuple[int, WrittenShard], None, None]
 RunShards = Callable[["Simulation", list[int]], Finished]
 
 
@@ -57,7 +57,7 @@ class Simulation:
         shards.write_manifest(self.folder, self.equation, self.settings, [done[n] for n in range(self.shard_count)])
         self._remove([shards.PLAN])
 
-    def write_shard(self, number: int, device: torch.device) -> Shard:
+    def write_shard(self, number: int, device: torch.device) -> WrittenShard:
         keep_freed_memory()
         equation = self.equation
         numbers = range(equation.samples)[number * self.shard_size :][: self.shard_size]
@@ -86,7 +86,7 @@ class Simulation:
                 )
         return True
 
-    def _resume_or_start(self) -> dict[int, Shard]:
+    def _resume_or_start(self) -> dict[int, WrittenShard]:
         present = set(self._names())
         if self._has(shards.PLAN):
             names = {number: shards.shard_name(number, self._on_grid) for number in range(self.shard_count)}

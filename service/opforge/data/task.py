@@ -28,6 +28,27 @@ class Task(Config):
     time_step: float | None = None
     units: dict[str, str] = {}  # noqa: RUF012
 
+    mask: str | None = None
+    """The input that is 1 inside the domain and 0 outside, where nothing counts and predictions are zero."""
+    from_points: bool = False
+    """Whether the grid and the mask were made from a point cloud."""
+
+    @property
+    def given_at_points(self) -> dict[str, int]:
+        return {name: channels for name, channels in self.given.items() if name != self.mask}
+
+    @property
+    def mask_channel(self) -> int | None:
+        """Its position among the packed channels."""
+        if self.mask is None:
+            return None
+        before = list(self.inputs.values())[: list(self.inputs).index(self.mask)]
+        return self.history * sum(self.state.values()) + sum(before)
+
+    def inside(self, packed: Tensor) -> Tensor | None:
+        channel = self.mask_channel
+        return None if channel is None else packed[..., channel : channel + 1]
+
     @property
     def given(self) -> dict[str, int]:
         return self.state | self.inputs

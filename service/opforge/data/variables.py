@@ -17,6 +17,8 @@ SPACE_ROLES = (*AXIS_NAMES, "point")
 ROLES = ("sample", "frame", *SPACE_ROLES, "channel")
 UNUSED = "-"
 """The role of an axis of length one that means nothing."""
+_ROUND_OFF = 1e-6
+_PROBED_VALUES = 1 << 24
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,10 @@ class Variable:
     def vector(self) -> NDArray[np.float64]:
         return self.values().real.astype(np.float64).ravel()
 
+    def first_row(self) -> NDArray[np.float64]:
+        """Of coordinates that may be stored once per sample."""
+        return self.read((*[slice(1)] * (len(self.shape) - 1), slice(None))).astype(np.float64).ravel()
+
     def __str__(self) -> str:
         lengths = map(str, self.shape) if not self.dims else map("{}={}".format, self.dims, self.shape)
         return f"{self.name} ({', '.join(lengths)}) {self.dtype.name}"
@@ -64,6 +70,13 @@ class Container:
     variables: Mapping[str, Variable]
     attrs: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     """Those of a group are named `group/attribute`."""
+    list_group: Callable[[str], list[str]] | None = None
+
+    def children(self, group: str) -> list[str]:
+        """The names directly under a group, or under the root for ""."""
+        if self.list_group is not None:
+            return self.list_group(group)
+        return [] if group else list(self.variables)
 
     def listing(self, most: int = 20) -> str:
         lines = [f"  {variable}" for variable in list(self.variables.values())[:most]]
@@ -74,6 +87,8 @@ class Container:
 def field_of(variable: Variable, roles: Sequence[str]) -> Field:
     """The field that `variable` holds if its axes have these roles. Several channel axes merge."""
     _check_roles(variable, roles)
+    if variable.dtype.kind == "c":
+        variable, roles = _as_real(variable), (*roles, "channel")
     lengths = dict(zip(roles, variable.shape, strict=True))
     order = sorted(range(len(roles)), key=lambda axis: (*ROLES, UNUSED).index(roles[axis]))
     space = tuple(lengths[role] for role in SPACE_ROLES if role in lengths)
@@ -85,9 +100,25 @@ def field_of(variable: Variable, roles: Sequence[str]) -> Field:
         with np.errstate(over="ignore"):  # what float32 cannot hold becomes infinite, and is refused later
             return stored.astype(np.float32, order="C").reshape(len(samples), len(frames), *space, channels)
 
-    if variable.dtype.kind == "c":
-        raise InputError(f"{variable} is complex. Store its real and imaginary parts as two channels.")
     return Field(lengths.get("sample"), lengths.get("frame"), space, channels, load, variable.attrs.get("units"))
+
+
+def _as_real(variable: Variable) -> Variable:
+    """With a last axis for the real and imaginary parts, or for the real part if the other is only round-off."""
+
+    def is_real(values: NDArray[Any]) -> bool:
+        return bool(np.abs(np.nan_to_num(values.imag)).max() <= _ROUND_OFF * np.abs(np.nan_to_num(values.real)).max())
+
+    rows = max(1, _PROBED_VALUES * variable.shape[0] // variable.size)
+    parts = 1 if is_real(variable.read((slice(rows), *[slice(None)] * (len(variable.shape) - 1)))) else 2
+
+    def read(selection: tuple[slice, ...]) -> NDArray[Any]:
+        values = variable.read(selection[:-1])
+        if parts == 1 and rows < variable.shape[0] and not is_real(values):
+            raise InputError(f"'{variable.name}' starts real and turns complex. Store its two parts as channels.")
+        return np.stack([values.real, values.imag][:parts], axis=-1)
+
+    return dataclasses.replace(variable, shape=(*variable.shape, parts), dtype=np.dtype(float), read=read)
 
 
 def _check_roles(variable: Variable, roles: Sequence[str]) -> None:

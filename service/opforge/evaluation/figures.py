@@ -1,5 +1,7 @@
 """Pictures of predictions."""
 
+import io
+
 import numpy as np
 import torch
 from matplotlib.axes import Axes
@@ -7,9 +9,12 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 from torch import Tensor
 
+from opforge.data.dataset import Dataset
 from opforge.data.examples import Examples
 from opforge.models.operator import Operator
 from opforge.physics.grid import Grid
+
+_MOST_PANELS = 12
 
 
 @torch.inference_mode()
@@ -30,6 +35,33 @@ def prediction_figure(operator: Operator, examples: Examples, errors: Tensor) ->
         draw_field(panels[1], grid, prediction, "prediction", limits)
         draw_field(panels[2], grid, np.abs(prediction - truth), f"|error|, relative L2 {errors[index]:.3g}")
     return figure
+
+
+def preview_figure(dataset: Dataset) -> Figure:
+    """The first sample, at its last frame."""
+    shown = [(name, channel) for name, field in dataset.fields.items() for channel in range(field.channels)][
+        :_MOST_PANELS
+    ]
+    columns = min(3, len(shown))
+    rows = -(-len(shown) // columns)
+    figure = Figure(figsize=(4.5 * columns, 3.6 * rows), layout="constrained")
+    for number, (name, channel) in enumerate(shown, 1):
+        field, panel = dataset.fields[name], figure.add_subplot(rows, columns, number)
+        values = field.load(range(1), range(field.frames or 1)[-1:])[0, 0, ..., channel]
+        title = f"{name}[{channel}]" if field.channels > 1 else name
+        if dataset.domain is not None:
+            draw_field(panel, dataset.domain, values, title)
+        elif dataset.locations is not None:
+            points = dataset.locations.read(range(1))[0]
+            figure.colorbar(panel.scatter(points[:, 0], points[:, 1 % points.shape[1]], s=2, c=values), ax=panel)
+            panel.set_title(title, parse_math=False)
+    return figure
+
+
+def png(figure: Figure) -> bytes:
+    content = io.BytesIO()
+    figure.savefig(content, format="png", dpi=80)
+    return content.getvalue()
 
 
 def draw_field(

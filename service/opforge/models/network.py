@@ -28,23 +28,30 @@ class Network(nn.Module):
         return self.fields(self.features(inputs), inputs)
 
     def features(self, inputs: Tensor) -> Tensor:
-        return self.backbone(self.inputs(self._differenced(inputs)))
+        return self.backbone(self.masked(self.inputs(self._differenced(inputs)), inputs))
+
+    def masked(self, values: Tensor, inputs: Tensor) -> Tensor:
+        inside = self.task.inside(inputs)
+        return values if inside is None else values * inside
 
     def fields(self, features: Tensor, inputs: Tensor) -> Tensor:
         outputs = self.outputs.restore(project(features, self.neck, self.head))
-        return outputs + self._last_frame(inputs) if self.task.state else outputs
+        return self.masked(outputs + self._last_frame(inputs) if self.task.state else outputs, inputs)
 
     def normalised_targets(self, batch: Batch) -> Tensor:
         """What the head should return for this batch."""
-        return self.outputs(self._head_targets(batch))
+        return self.masked(self.outputs(self._head_targets(batch)), batch.inputs)
 
     def fit_normalisation(self, batches: Iterable[Batch]) -> None:
         inputs, outputs = Moments(), Moments()
         for batch in batches:
-            inputs.add(self._differenced(batch.inputs))
-            outputs.add(self._head_targets(batch))
+            inside = self.task.inside(batch.inputs)
+            inputs.add(self._differenced(batch.inputs), inside)
+            outputs.add(self._head_targets(batch), inside)
         self.inputs.fit(inputs)
         self.outputs.fit(outputs)
+        if self.task.mask_channel is not None:  # it is constant inside, and would be centred away
+            self.inputs.mean[self.task.mask_channel] = 0
 
     def _head_targets(self, batch: Batch) -> Tensor:
         return batch.targets - self._last_frame(batch.inputs) if self.task.state else batch.targets

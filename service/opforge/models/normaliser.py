@@ -14,8 +14,8 @@ class Moments:
         self._counts: list[int] = []
         self._parts: list[tuple[Tensor, Tensor]] = []
 
-    def add(self, values: Tensor) -> None:
-        rows = values.reshape(-1, values.shape[-1]).double()
+    def add(self, values: Tensor, inside: Tensor | None = None) -> None:
+        rows = (values.reshape(-1, values.shape[-1]) if inside is None else values[inside[..., 0] > 0]).double()
         self._counts.append(len(rows))
         self._parts.append(torch.var_mean(rows, dim=0, correction=0))
 

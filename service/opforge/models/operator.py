@@ -6,8 +6,10 @@ import math
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import safetensors.torch
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from opforge.config import Config
@@ -53,14 +55,14 @@ class Operator:
     def parameter_count(self) -> int:
         return sum(parameter.numel() for parameter in self.network.parameters())
 
-    def predict(self, inputs: Inputs, params: Params = None) -> Values:
-        """The targets, or the frame after a history, as (batch, *grid, channel)."""
-        return self.answer(check_inputs(self.task, inputs, params))
+    def predict(self, inputs: Inputs, params: Params = None, points: ArrayLike | None = None) -> Values:
+        """The targets, or the frame after a history, as (batch, *grid or point, channel)."""
+        return self.answer(check_inputs(self.task, inputs, params, points))
 
-    def rollout(self, history: Inputs, steps: int, params: Params = None) -> Values:
-        """The `steps` frames after a history, as (batch, frame, *grid, channel)."""
+    def rollout(self, history: Inputs, steps: int, params: Params = None, points: ArrayLike | None = None) -> Values:
+        """The `steps` frames after a history, as (batch, frame, *grid or point, channel)."""
         self.check_steps(steps)
-        return self.answer(check_inputs(self.task, history, params), steps)
+        return self.answer(check_inputs(self.task, history, params, points), steps)
 
     def check_steps(self, steps: Any) -> None:
         if not self.task.state:
@@ -70,27 +72,25 @@ class Operator:
 
     @torch.inference_mode()
     def answer(self, query: Query, steps: int | None = None) -> Values:
-        shape = (query.batch, steps or 1, *query.grid, self.task.output_channels)
+        space = query.grid if query.points is None else query.points.shape[1:2]
+        shape = (query.batch, steps or 1, *space, self.task.output_channels)
         if math.prod(shape) > MAX_OUTPUT_VALUES:
             raise InputError(f"The answer would hold {math.prod(shape):,} values; the limit is {MAX_OUTPUT_VALUES:,}.")
-        frames = torch.empty(shape)
+        frames = np.empty(shape, np.float32)
         size = pass_size(math.prod(query.grid), self.device)
         for start in range(0, query.batch, size):
             rows = slice(start, start + size)
-            fields, params = (
-                {name: values[rows].to(self.device) for name, values in group.items()}
-                for group in (query.fields, query.params)
-            )
-            inputs = self.task.pack(fields, params)
+            inputs = query.packed(self.task, rows, self.device)
             for step in range(steps or 1):
-                frames[rows, step] = frame = self.network(inputs)
+                frame = self.network(inputs)
+                frames[rows, step] = query.located(self.task, rows, frame.cpu().numpy())
                 if step + 1 < (steps or 1):
                     inputs = self.task.advance(inputs, frame)
-        if not frames.isfinite().all():
+        if not np.isfinite(frames).all():
             raise DivergedError(
                 "The prediction is not finite: the input or the rollout is far outside the training data."
             )
-        return (frames if steps else frames[:, 0]).numpy()
+        return frames if steps else frames[:, 0]
 
     def save(self, folder: str | Path) -> None:
         weights = safetensors.torch.save({name: values.cpu() for name, values in self.network.state_dict().items()})

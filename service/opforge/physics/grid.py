@@ -69,6 +69,13 @@ class Grid(Config):
     def resized(self, shape: Sequence[int]) -> Self:
         return self.replace(axes=[axis.resized(size) for axis, size in zip(self.axes, shape, strict=True)])
 
+    def matches(self, other: "Grid") -> bool:
+        """Whether the points are the same, to a hundredth of a cell."""
+        return self.shape == other.shape and all(
+            np.allclose(ours.coordinates(), theirs.coordinates(), rtol=0, atol=ours.step / 100)
+            for ours, theirs in zip(self.axes, other.axes, strict=True)
+        )
+
     def mesh(self) -> tuple[NDArray[np.float64], ...]:
         return tuple(np.meshgrid(*(axis.coordinates() for axis in self.axes), indexing="ij"))
 

@@ -34,11 +34,12 @@ def save_model(operator: Operator, scratch: Path) -> Path:
 
 
 def _signature(task: Task) -> ModelSignature:
-    float32, grid = np.dtype(np.float32), [-1] * len(task.grid.axes)
+    float32, grid = np.dtype(np.float32), [-1] * (1 if task.from_points else len(task.grid.axes))
     inputs = [
         TensorSpec(float32, (-1, *[task.history] * (name in task.state), *grid, channels), name)
-        for name, channels in task.given.items()
+        for name, channels in (task.given_at_points if task.from_points else task.given).items()
     ]
+    inputs += [TensorSpec(float32, (-1, -1, len(task.grid.axes)), "points")] * task.from_points
     inputs += [TensorSpec(float32, (-1,), name) for name in task.params]
     return ModelSignature(
         Schema(list(inputs)),
@@ -53,10 +54,12 @@ class _Model:
 
     def predict(self, model_input: Mapping[str, Any], params: Mapping[str, Any] | None = None) -> Values:
         task = self.operator.task
-        fields, scalars = ({name: model_input[name] for name in names} for names in (task.given, task.params))
+        fields = dict(model_input)
+        scalars = {name: fields.pop(name) for name in task.params}
+        points = fields.pop("points") if task.from_points else None
         if steps := (params or {}).get("steps"):
-            return self.operator.rollout(fields, steps, scalars)
-        return self.operator.predict(fields, scalars)
+            return self.operator.rollout(fields, steps, scalars, points)
+        return self.operator.predict(fields, scalars, points)
 
 
 def _load_pyfunc(data_path: str) -> _Model:

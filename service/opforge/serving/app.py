@@ -75,11 +75,14 @@ def _answer(request: Request, body: bytes) -> Response:
 
 def _predict(operator: Operator, inputs: Inputs, scalars: dict[str, Any]) -> Values:
     steps = scalars.pop("steps", None)
+    points = inputs.pop("points", None) if isinstance(inputs, dict) else None
     if steps is not None:
         steps = steps.item() if isinstance(steps, np.ndarray) and steps.size == 1 else steps
         operator.check_steps(steps)
-    query = check_inputs(operator.task, inputs, scalars)
-    cells = query.batch * (steps or 1) * math.prod(query.grid)
+    query = check_inputs(operator.task, inputs, scalars, points)
+    cells = (
+        query.batch * (steps or 1) * max(math.prod(query.grid), 0 if query.points is None else query.points.shape[1])
+    )
     if cells > MAX_ANSWER_CELLS:
         raise TooLargeError(f"Batch × steps × grid points is {cells:,}; the limit is {MAX_ANSWER_CELLS:,}.")
     return operator.answer(query, steps)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, Field, NonNegativeInt, ValidationError
 
 from opforge.config import explain, match_name
+from opforge.data.formats.arrays import read_npy_header
 from opforge.errors import InputError
 
 NPY = "application/x-npy"
@@ -55,9 +56,7 @@ class Call:
 def decode_npy(body: bytes) -> NDArray[Any]:
     stream = io.BytesIO(body)
     try:
-        first_version = np.lib.format.read_magic(stream) == (1, 0)
-        read_header = np.lib.format.read_array_header_1_0 if first_version else np.lib.format.read_array_header_2_0
-        shape, fortran, dtype = read_header(stream)
+        shape, fortran, dtype = read_npy_header(stream)
         # Unlike np.load, this allocates nothing on the word of the header.
         return np.frombuffer(body, dtype, offset=stream.tell()).reshape(shape, order="F" if fortran else "C")
     except Exception as error:  # NumPy's header parser raises many kinds

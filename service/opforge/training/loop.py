@@ -67,8 +67,7 @@ class _Loop:
     def train_epoch(self, aligning: bool) -> dict[str, float]:
         objective, optimizer, epoch = self.state.objective, self.state.optimizer, self.state.position.epoch
         examples, size = self.problem.parts["train"], self.config.batch_size
-        order = np.random.default_rng([self.problem.recipe.seed, epoch]).permutation(len(examples))
-        plan = [order[start : start + size] for start in range(0, len(order), size)]
+        plan = examples.shuffled(size, np.random.default_rng([self.problem.recipe.seed, epoch]))
         batches = examples.batches(self.team.share(len(indices)).of(indices) for indices in plan)
         losses = torch.zeros(len(plan), 2, device=examples.device)
         metrics = {}

@@ -41,7 +41,10 @@ class Objective(nn.Module):
             features = network.features(batch.inputs)
             prediction = project(features, network.neck, network.head)
             codes = self.encoders(features, truth) if aligning and self.encoders else None
-        data_loss = self._data_loss(prediction.float() - truth, batch)[: share.count].sum() / share.total
+        data_loss = (
+            self._data_loss(network.masked(prediction.float(), batch.inputs) - truth, batch)[: share.count].sum()
+            / share.total
+        )
         if codes is None:
             return data_loss, None
         z_v, z_u = self.team.gather(torch.stack(codes, dim=1), share).unbind(1)
@@ -68,7 +71,8 @@ class Objective(nn.Module):
 
     def _data_loss(self, normalised_error: Tensor, batch: Batch) -> Tensor:
         if self.recipe.train.loss == "mse":
-            return normalised_error.square().flatten(1).mean(dim=1)
+            inside = self.network.task.inside(batch.inputs)
+            return rms(normalised_error) ** 2 / (1 if inside is None else inside.flatten(1).mean(dim=1))
         # Proportional to the relative L2 error, but near 1 at the start whatever the units and offsets.
         size = rms(batch.targets / self.target_rms)
         return rms(normalised_error) / torch.where(size > 0, size.clamp_min(_SMALLEST_TARGET), 1.0)

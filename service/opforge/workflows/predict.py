@@ -1,24 +1,41 @@
 """Offline inference, from a file to a file."""
 
+import dataclasses
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from opforge.config import fold
 from opforge.data.dataset import Dataset
-from opforge.data.files import find_files
 from opforge.data.layouts.generic import AmbiguousLayoutError
-from opforge.data.opening import merge, open_dataset
+from opforge.data.listing import find_files
+from opforge.data.opening import open_containers, open_dataset
+from opforge.data.options import ReadOptions
 from opforge.data.results import Result, writer_for
-from opforge.data.roles import check_fits
+from opforge.data.roles import frames_per_step, with_task_fields
 from opforge.data.task import Task
 from opforge.errors import InputError
-from opforge.models.inputs import Inputs
+from opforge.models.inputs import Inputs, check_inputs
+from opforge.physics.grid import Grid
 from opforge.runtime import best_device, keep_freed_memory
 from opforge.storage import Uri, absolute, write_atomically
 from opforge.workflows.load import load
 
 
-def predict(model: Uri, source: Uri, out: Uri, steps: int | None, params: Mapping[str, Any]) -> tuple[int, ...]:
+@dataclass(frozen=True)
+class _Question:
+    inputs: Inputs
+    params: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    points: Any = None
+    grid: Grid | None = None
+    time: float = 0.0
+
+
+def predict(
+    model: Uri, source: Uri, out: Uri, steps: int | None, params: Mapping[str, Any], options: Mapping[str, Any]
+) -> tuple[int, ...]:
     """Write the prediction for every sample of `source`, and give its shape."""
     encode = writer_for(out)
     if absolute(out) == absolute(source):
@@ -26,39 +43,55 @@ def predict(model: Uri, source: Uri, out: Uri, steps: int | None, params: Mappin
     keep_freed_memory()
     operator = load(model, str(best_device()))
     task = operator.task
-    inputs, stored, dataset = _read_inputs(source, task)
+    if steps is not None:
+        operator.check_steps(steps)
     try:
-        given = {name: values for name, values in stored.items() if name in task.params} | dict(params)
-        values = operator.predict(inputs, given) if steps is None else operator.rollout(inputs, steps, given)
+        question = _from_dataset(open_dataset(source, **options), task)
+    except AmbiguousLayoutError as error:
+        question = _from_bare_arrays(source, task, error)
+    try:
+        stored = {name: values for name, values in question.params.items() if name in task.params}
+        query = check_inputs(task, question.inputs, stored | dict(params), question.points)
     except InputError as error:
         raise InputError(f"{source}: {error}") from None
-    grid = task.grid.resized(values.shape[-1 - len(task.grid.axes) : -1])
-    start = 0.0 if dataset is None or dataset.times is None else float(dataset.times[-1])
-    write_atomically(out, encode(Result(task, grid, values, start)))
+    values = operator.answer(query, steps)
+    domain = query.points if query.points is not None else question.grid or task.grid.resized(query.grid)
+    times = None if steps is None else question.time + (task.time_step or 1) * np.arange(1, steps + 1)
+    write_atomically(out, encode(Result(task, domain, values, times)))
     return values.shape
 
 
-def _read_inputs(source: Uri, task: Task) -> tuple[Inputs, Mapping[str, Any], Dataset | None]:
-    try:
-        dataset = open_dataset(source)
-    except AmbiguousLayoutError:
-        # Bare arrays are taken as `Operator.predict` takes them: the model settles their axes.
-        arrays = {
-            name: variable for name, variable in merge(find_files(source)).variables.items() if variable.is_numeric
-        }
-        named = {
-            name: array.values()
-            for name in [*task.given, *task.params]
-            for key, array in arrays.items()
-            if fold(key) == fold(name)
-        }
-        if len(arrays) == 1:
-            return next(iter(arrays.values())).values(), {}, None
-        if not task.given.keys() <= named.keys():
-            raise InputError(
-                f"{source} needs arrays named {', '.join(task.given)}; it has {', '.join(arrays) or 'none'}."
-            ) from None
-        return {name: named[name] for name in task.given}, named, None
-    check_fits(dataset, task.replace(params=()), task.given)
-    samples, frames = range(dataset.samples), range(dataset.frames or 0)[-task.history :]
-    return {name: dataset.read_finite(name, samples, frames) for name in task.given}, dataset.params, dataset
+def _from_dataset(dataset: Dataset, task: Task) -> _Question:
+    """The last frames of each sample."""
+    points = dataset.locations and dataset.locations.read(range(dataset.locations.samples or 1))
+    if points is None and len(dataset.grid or ()) != len(task.grid.axes):
+        raise InputError(f"{dataset.uri} is not on a {len(task.grid.axes)}D grid, as the training data is.")
+    wanted = task.given if points is None else task.given_at_points
+    dataset = with_task_fields(dataset, task, wanted)
+    stride = frames_per_step(dataset, task) if task.history > 1 and (dataset.frames or 0) > 1 else 1
+    samples, frames = range(dataset.samples), range(dataset.frames or 0)[::-stride][: task.history][::-1]
+    inputs = {name: dataset.fields[name].read(samples, frames) for name in wanted}
+    # A file without coordinates gets the unit box, and then the model's own say more.
+    grid = dataset.domain
+    located = grid and not any(grid.matches(Grid.box(grid.shape, periodic=wraps)) for wraps in (True, False))
+    return _Question(
+        inputs, dataset.params, points, grid if located else None, 0 if dataset.times is None else dataset.times[-1]
+    )
+
+
+def _from_bare_arrays(source: Uri, task: Task, ambiguity: InputError) -> _Question:
+    """As `Operator.predict` takes them: the model settles their axes."""
+    container, *others = open_containers(find_files(source, ReadOptions().cache))
+    arrays = {fold(name): variable for name, variable in container.variables.items() if variable.is_numeric}
+    if others:
+        raise ambiguity
+    if len(arrays) == 1:
+        return _Question(next(iter(arrays.values())).values())
+    points = arrays["points"].values() if "points" in arrays else None
+    wanted = task.given if points is None else task.given_at_points
+    if not all(fold(name) in arrays for name in wanted):
+        raise InputError(f"The model takes arrays named {', '.join(wanted)}. {ambiguity}")
+    inputs, params = (
+        {name: arrays[fold(name)].values() for name in names if fold(name) in arrays} for names in (wanted, task.params)
+    )
+    return _Question(inputs, params, points)

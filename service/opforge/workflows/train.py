@@ -41,6 +41,8 @@ def train(config: Source = None, *overrides: str) -> TrainResult:
     cluster, name = asked.cluster, asked.model_name
     device = torch.device("cpu") if cluster.uses_ray else best_device(cluster.gpu)
     problem = prepare(asked.replace(name=name, data=materialise(asked.data, cluster)), device)
+    for examples in problem.parts.values():
+        examples.load()
     say(_summary(problem))
     provenance = {"opforge_version": opforge.__version__, "data_fingerprint": problem.dataset.fingerprint}
     tags = provenance | {

@@ -1,5 +1,6 @@
 """Files in no known layout, read from the user's settings, dimension names and coordinate lengths."""
 
+from collections import Counter
 from collections.abc import Mapping
 
 import numpy as np
@@ -9,11 +10,13 @@ from opforge.data.dataset import Field
 from opforge.data.layouts import axes
 from opforge.data.layouts.axes import Roles
 from opforge.data.layouts.layout import Layout
-from opforge.data.layouts.names import find_pair, role_of
+from opforge.data.layouts.names import LABEL_NAMES, find_pair, role_of
 from opforge.data.options import ReadOptions
 from opforge.data.variables import SPACE_ROLES, Container, Variable, field_of
 from opforge.errors import InputError
 from opforge.physics.grid import AXIS_NAMES
+
+_LARGEST_MESHGRID = 1 << 24
 
 
 class AmbiguousLayoutError(InputError):
@@ -22,6 +25,7 @@ class AmbiguousLayoutError(InputError):
 
 def read_generic(container: Container, options: ReadOptions) -> Layout:
     numeric = {name: variable for name, variable in container.variables.items() if variable.is_numeric}
+    numeric |= _collapsed_meshgrids(numeric)
     coordinates = _coordinates(numeric)
     taken = {variable.name for variable in coordinates.values()}
     arrays = {name: variable for name, variable in numeric.items() if name not in taken and variable.size > 1}
@@ -35,6 +39,15 @@ def read_generic(container: Container, options: ReadOptions) -> Layout:
     fields = {name: field_of(wanted[name], roles[name]) for name in roles}
     if not chosen and not options.axes and not find_pair(list(fields)):
         fields = _largest_family(fields)
+    for name, variable in wanted.items():
+        # Leaving out what may well be a field on the same grid would be a silent guess.
+        if (
+            name not in roles
+            and not options.axes
+            and not find_pair([name, *fields])
+            and _is_on_grid_of(variable, fields)
+        ):
+            raise _ambiguous(container, [*(wanted[name] for name in fields), variable])
 
     space = [role for role in SPACE_ROLES if role in roles[next(iter(fields))]]
     samples = max(field.samples or 1 for field in fields.values())
@@ -55,6 +68,7 @@ def read_generic(container: Container, options: ReadOptions) -> Layout:
             for name, variable in numeric.items()
             if name not in taken and name not in fields and _is_param(variable, samples)
         },
+        labels=tuple(name for name in numeric if name.rpartition("/")[2].lower() in LABEL_NAMES),
         inputs=pair[:1] if pair else (),
         targets=pair[1:] if pair else (),
     )
@@ -67,6 +81,26 @@ def _coordinates(variables: Mapping[str, Variable]) -> dict[str, Variable]:
         if variable.is_vector and (role := role_of(name)):
             found.setdefault(role, variable)
     return found
+
+
+def _collapsed_meshgrids(variables: Mapping[str, Variable]) -> dict[str, Variable]:
+    """As vectors, the arrays that are named like axes and change along only one of theirs."""
+    vectors = {}
+    for name, variable in variables.items():
+        if (
+            role_of(name) in (*AXIS_NAMES, "frame")
+            and not variable.is_vector
+            and 1 < variable.size <= _LARGEST_MESHGRID
+        ):
+            corner = variable.read((slice(2),) * len(variable.shape))
+            changing = [axis for axis in range(corner.ndim) if np.diff(corner.astype(complex), axis=axis).any()]
+            if len(changing) == 1:
+                values = np.moveaxis(variable.values(), changing[0], 0).reshape(variable.shape[changing[0]], -1)
+                if (values == values[:, :1]).all():
+                    vectors[name] = Variable.of(name, values[:, 0])
+    # A lone `x` that is constant along an axis is still the input of its `y`.
+    paired = find_pair([name for name, variable in variables.items() if role_of(name) and not variable.is_vector])
+    return vectors if not paired or set(paired) <= vectors.keys() else {}
 
 
 def _given_roles(
@@ -92,12 +126,28 @@ def _found_roles(arrays: Mapping[str, Variable], coordinates: Mapping[str, Varia
     for attempt in (lengths, _as_point_cloud(lengths)):
         matched = {name: axes.from_coordinates(variable, attempt) for name, variable in arrays.items() if attempt}
         if roles := {name: found for name, found in matched.items() if found}:
-            return roles
+            return roles | _static_companions(arrays, roles)
     pair = find_pair([name for name, variable in arrays.items() if len(variable.shape) > 1])
     if pair and (both := axes.of_pair(arrays[pair[0]], arrays[pair[1]])):
         # A trajectory already holds its input as its first frame.
         return {pair[1]: both[1]} if "frame" in both[1] else dict(zip(pair, both, strict=True))
     return {}
+
+
+def _static_companions(arrays: Mapping[str, Variable], roles: Mapping[str, Roles]) -> dict[str, Roles]:
+    """Arrays shaped like one frame of every trajectory, unless they only repeat the first."""
+    name = next((name for name in roles if "frame" in roles[name]), None)
+    if name is None:
+        return {}
+    trajectories, axis = arrays[name], roles[name].index("frame")
+    few = tuple(slice(4 if role == "sample" else 1 if role == "frame" else None) for role in roles[name])
+    return {
+        other: tuple(np.delete(roles[name], axis).tolist())
+        for other, variable in arrays.items()
+        if other not in roles
+        and variable.shape == tuple(np.delete(trajectories.shape, axis))
+        and not np.array_equal(variable.read(few[:axis] + few[axis + 1 :]), trajectories.read(few).squeeze(axis))
+    }
 
 
 def _as_point_cloud(lengths: Mapping[str, int]) -> dict[str, int]:
@@ -118,6 +168,11 @@ def _largest_family(fields: Mapping[str, Field]) -> dict[str, Field]:
     """The fields on the same grid as the largest one. The others are extras, such as profiles."""
     largest = max(fields.values(), key=lambda f: (len(f.space), f.frame_bytes * (f.samples or 1) * (f.frames or 1)))
     return {name: field for name, field in fields.items() if field.space == largest.space}
+
+
+def _is_on_grid_of(variable: Variable, fields: Mapping[str, Field]) -> bool:
+    space = next(iter(fields.values())).space
+    return not variable.is_vector and not Counter(space) - Counter(variable.shape)
 
 
 def _is_param(variable: Variable, samples: int) -> bool:

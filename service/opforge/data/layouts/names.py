@@ -5,7 +5,7 @@ import re
 _ROLES = {
     "sample": "sample samples batch member case cases trajectory trajectories run realization realisation "
     "simulation ensemble",
-    "frame": "t tt time times frame frames step timestep",
+    "frame": "t tt time times tspan frame frames step timestep",
     "x": "x xx lon longitude",
     "y": "y yy lat latitude",
     "z": "z zz depth height level",
@@ -13,6 +13,8 @@ _ROLES = {
     "channel": "channel channels component components vector variable var",
 }
 _ROLE_OF = {name: role for role, names in _ROLES.items() for name in names.split()}
+LABEL_NAMES = ("id", "ids", "index", "idx", "seed", "seeds")
+"""Scalars that number the samples, and so must not become inputs."""
 _PAIRS = (
     ("x", "y"),
     ("input", "output"),
