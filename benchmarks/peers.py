@@ -7,7 +7,8 @@ from neuralop.models import FNO as NeuralOperatorFNO
 from torch import nn
 
 from opforge.data.task import Task
-from opforge.models.fno import FNOConfig, positions
+from opforge.models.fno import FNOConfig
+from opforge.models.lift import positions
 from opforge.models.network import Network
 from opforge.physics.grid import Grid
 
@@ -16,7 +17,7 @@ def our_network(shape, modes, width=32):
     """The original FNO's layers, without the residual and the padding that the peers lack."""
     task = Task(grid=Grid.box(shape, periodic=False), inputs={"a": 1}, targets={"u": 1})
     torch.manual_seed(0)
-    return Network(FNOConfig(width=width, modes=modes, residual=False, padding=0), task)
+    return Network(FNOConfig(width=width, modes=modes, residual=False, padding=0).resolve(task.grid), task)
 
 
 def to_peer_layout(values):

@@ -12,6 +12,7 @@ import uuid
 import numpy as np
 import psutil
 import torch
+import xarray
 from scipy.ndimage import gaussian_filter
 
 from opforge.training.config import Recipe
@@ -19,6 +20,7 @@ from opforge.training.loop import fit
 from opforge.training.problem import prepare
 from opforge.training.team import Team
 from opforge.workflows.settings import load_settings
+from opforge.workflows.sources import freeze
 
 TINY = ("model.width=8", "model.layers=2", "model.modes=4", "model.projection=16")
 OPFORGE = (sys.executable, "-m", "opforge")
@@ -38,6 +40,17 @@ def smoothing_pairs(path, samples=80, grid=(12, 10), offset=0):
     return path
 
 
+def waves(path, samples=30, frames=20, grid=(24,), speed=0.4, damping=0.01, seed=0):
+    """Smooth periodic trajectories of ∂u/∂t = −speed ∂u/∂x + damping Δu, solved exactly."""
+    axes = tuple(range(-len(grid), 0))
+    k = np.meshgrid(*(2 * np.pi * np.fft.fftfreq(size) for size in grid), indexing="ij")
+    rate = -1j * speed * k[0] - damping * sum(each**2 for each in k)
+    spectrum = np.fft.fftn(random_inputs(samples, grid, seed), axes=axes)[:, None]
+    u = np.fft.ifftn(spectrum * np.exp(np.multiply.outer(np.arange(frames), rate)), axes=axes).real
+    xarray.Dataset({"u": (("sample", "time", *"xyz"[: len(grid)]), u.astype(np.float32))}).to_netcdf(path)
+    return path
+
+
 class Recorder:
     def __init__(self):
         self.epochs = {}
@@ -50,7 +63,9 @@ class Recorder:
 
 
 def problem_for(uri, *overrides):
-    return prepare(Recipe.parse(load_settings({"data": {"uri": str(uri)}}, [*TINY, *overrides])), torch.device("cpu"))
+    tiny = () if any(override.startswith("model=") for override in overrides) else TINY
+    recipe = Recipe.parse(load_settings({"data": {"uri": str(uri)}}, [*tiny, *overrides]))
+    return prepare(freeze(recipe), torch.device("cpu"))
 
 
 def fit_here(uri, *overrides):

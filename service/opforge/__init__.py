@@ -5,6 +5,8 @@ from typing import Any
 
 # Lazy, so that the numerical core and `opforge --help` import neither Ray nor MLflow.
 _EXPORTS = {
+    "BackboneConfig": "opforge.models.backbone",
+    "evaluate": "opforge.workflows.evaluate",
     "Equation": "opforge.physics.equation",
     "Explicit": "opforge.physics.periodic",
     "Parameter": "opforge.physics.parameters",
@@ -14,6 +16,7 @@ _EXPORTS = {
     "load": "opforge.workflows.load",
     "open_dataset": "opforge.data.opening",
     "simulate": "opforge.workflows.simulate",
+    "tune": "opforge.workflows.tune",
     "train": "opforge.workflows.train",
 }
 __all__ = list(_EXPORTS)

@@ -21,6 +21,11 @@ def _listed(value: Any) -> Any:
     return [value] if isinstance(value, int | float) else value
 
 
+def as_list(value: Any) -> Any:
+    """Lets a list of sections be typed as a single one."""
+    return value if isinstance(value, list | tuple) else [value]
+
+
 Caseless = BeforeValidator(lambda value: fold(value) if isinstance(value, str) else value)
 Listed = BeforeValidator(_listed)
 """Lets a list be typed as one value or as `a,b`."""

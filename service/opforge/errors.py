@@ -1,5 +1,6 @@
 """Failures that are reported to the user as a message, without a traceback."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -30,3 +31,10 @@ def suggest(name: str, known: Iterable[str]) -> str:
     if nearest := get_close_matches(name.lower(), known, n=1):
         return f"Did you mean '{nearest[0]}'?"
     return f"Choose from: {', '.join(known)}." if known else "There are none."
+
+
+def redact(text: str) -> str:
+    """Without the passwords and signatures that URLs can carry."""
+    return re.sub(
+        r"(?i)(?<=://)[^/\s@]+(?=@)|(?<=signature=)[^&\s]+|(?<=token=)[^&\s]+|(?<=[?&]sig=)[^&\s]+", "***", text
+    )

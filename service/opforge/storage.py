@@ -69,6 +69,13 @@ def write_atomically(uri: Uri, content: bytes | memoryview) -> None:
         partial.unlink(missing_ok=True)
 
 
+def remove_folder(uri: Uri) -> None:
+    filesystem, path = locate(uri)
+    filesystem.invalidate_cache()
+    with contextlib.suppress(FileNotFoundError):
+        retrying(filesystem.rm)(path, recursive=True)
+
+
 def _is_transient(error: BaseException) -> bool:
     if _is_from_client(error):
         return "Credential" not in type(error).__name__ and "Validation" not in type(error).__name__

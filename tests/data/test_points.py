@@ -61,7 +61,7 @@ def test_values_outside_a_mask_change_nothing(tmp_path):
         path = save_hdf5(tmp_path / f"{outside}.h5", arrays)
         runs.append(fit_here(path, "data.axes=sample,x,y", "data.mask=sea", "train.epochs=2")[0])
     assert runs[0].metrics["best_val_rel_l2"] == runs[1].metrics["best_val_rel_l2"] < 0.1
-    assert runs[0].weights["outputs.mean"].item() == pytest.approx(3, abs=0.05)
+    assert runs[0].weights["head.statistics.mean"].item() == pytest.approx(3, abs=0.05)
 
 
 def test_clouds_that_differ_give_each_sample_its_mask(tmp_path):

@@ -126,7 +126,9 @@ def test_each_worker_fetches_only_its_share_and_only_once(s3_proxy, tmp_path, sa
 def test_overlapping_windows_fetch_their_frames_once(s3_proxy, tmp_path):
     arrays = {"u": values(40, 60, 64, 48), "t": np.arange(60), "x": np.arange(64), "y": np.arange(48)}
     uri = uploaded(save_hdf5(tmp_path / "a.h5", arrays))
-    examples = problem_for(uri, "data.memory=28MB", "data.history=4", "data.periodic=true").parts["train"]
+    examples = problem_for(uri, "data.memory=28MB", "data.history=4", "train.batch_size=8", "data.periodic=true").parts[
+        "train"
+    ]
     s3_proxy.reset()
     epoch_of(examples)
     assert s3_proxy.sent.value < 1.2 * arrays["u"][:32].nbytes

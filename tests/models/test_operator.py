@@ -84,7 +84,7 @@ def test_a_rollout_feeds_its_frames_back():
 
 def test_an_overflowing_prediction_is_an_error():
     operator = untrained()
-    operator.network.outputs.scale.fill_(1e30)
+    operator.network.head.statistics.scale.fill_(1e30)
     with pytest.raises(DivergedError):
         operator.predict(np.full((1, 8, 6), 1e30))
 

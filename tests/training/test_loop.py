@@ -43,8 +43,8 @@ def test_the_best_epoch_on_validation_is_kept(tmp_path):
 def test_normalisation_is_per_channel_and_from_training_samples_only(pairs):
     trained, _ = fit_here(pairs, "train.epochs=1")
     seen = np.load(pairs)["y"][problem_for(pairs).parts["train"].part.samples]
-    assert trained.weights["outputs.mean"].item() == pytest.approx(seen.mean(), rel=1e-4)
-    assert trained.weights["outputs.scale"].item() == pytest.approx(seen.std(), rel=1e-5)
+    assert trained.weights["head.statistics.mean"].item() == pytest.approx(seen.mean(), rel=1e-4)
+    assert trained.weights["head.statistics.scale"].item() == pytest.approx(seen.std(), rel=1e-5)
 
 
 @pytest.mark.parametrize("unit", [1e-25, 1e25])

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from opforge.metrics.contrastive import alignment, info_nce
+from opforge.training.feed import Feed
 from opforge.training.objective import Objective
 from opforge.training.team import Team
 from support import fit_here, problem_for, smoothing_pairs
@@ -58,11 +59,11 @@ def test_the_control_differs_in_the_loss_alone(tmp_path):
 
 def test_the_gradient_share_matches_separate_backward_passes(tmp_path):
     problem = problem_for(smoothing_pairs(tmp_path / "pairs.npz"), "lr2.weight=0.5", "train.loss_weight=3")
-    objective, batch = Objective(problem, Team()), next(problem.parts["train"].sweep())
+    objective, portions = Objective(problem, Team()), next(Feed(problem, Team()).epoch(0, 0, False))
     norms = []
-    for term, weight in enumerate([3, 0.5]):
+    for term, weight in {"train_loss": 3, "lr2_loss": 0.5}.items():
         objective.zero_grad()
-        (weight * objective(batch, Team().share(len(batch)), True)[term]).backward()
+        (weight * objective(portions, True)[term]).backward()
         norms.append(math.sqrt(sum(p.grad.square().sum() for p in objective.network.backbone.parameters())))
-    share = objective.gradient_share(*objective(batch, Team().share(len(batch)), True))
+    share = objective.gradient_share(objective(portions, True))
     assert share == pytest.approx(norms[1] / sum(norms), rel=1e-4)

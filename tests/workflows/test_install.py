@@ -46,7 +46,7 @@ def test_an_installed_copy_runs_a_preset_by_name(tmp_path, source):
 def test_help_and_the_numerical_core_import_neither_ray_nor_mlflow():
     script = (
         "import sys, opforge.cli.main; assert 'torch' not in sys.modules;"
-        "import opforge.training.loop, opforge.evaluation.scores; opforge.load, opforge.simulate;"
+        "import opforge.training.loop, opforge.evaluation.findings; opforge.load, opforge.simulate;"
         "assert not {'ray', 'mlflow'} & sys.modules.keys()"
     )
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0

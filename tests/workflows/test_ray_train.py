@@ -31,7 +31,7 @@ def test_two_workers_match_one_and_leave_nothing_behind(tmp_path):
         out, err = job.process.communicate()
         assert job.process.returncode == 0, err
         assert not job.members()
-    assert all(line.startswith(("Learning", "Training")) for line in err.splitlines()), err
+    assert all(line.startswith(("Learning", "Run", "Training", "The model loses")) for line in err.splitlines()), err
     assert not list((tmp_path / "user").iterdir())
     together = opforge.load(json.loads(out)["model_uri"]).network.state_dict()
     torch.testing.assert_close(dict(together), fit_here(pairs, *settings)[0].weights, atol=2e-4, rtol=0)

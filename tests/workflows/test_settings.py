@@ -3,6 +3,7 @@ import pytest
 from opforge import InputError
 from opforge.workflows.config import RunConfig
 from opforge.workflows.settings import load_settings, presets
+from opforge.workflows.tune import TuneConfig
 
 CLEAN = "data:\n  uri: pairs.npz\ntrain:\n  learning_rate: 0.001\n  optimizer: adamw\n"
 
@@ -64,5 +65,6 @@ def test_a_repeated_key_is_refused(tmp_path):
 
 @pytest.mark.parametrize("name", presets())
 def test_presets_are_valid_and_survive_a_dump(name):
-    config = parse(name)
-    assert parse(config.model_dump(mode="json")) == config
+    schema = TuneConfig if name.startswith("tune-") else RunConfig
+    config = schema.parse(load_settings(name))
+    assert schema.parse(config.model_dump(mode="json")) == config

@@ -6,7 +6,7 @@ import sys
 import typer
 
 from opforge.cli import data, models, servers, training
-from opforge.errors import OpforgeError
+from opforge.errors import InputError, OpforgeError, redact
 
 app = typer.Typer(
     help="Train, track and serve neural operators for PDEs.",
@@ -16,7 +16,16 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (training.train, data.simulate, data.inspect, models.predict, servers.serve, servers.ui):
+for command in (
+    training.train,
+    training.tune,
+    models.evaluate,
+    data.simulate,
+    data.inspect,
+    models.predict,
+    servers.serve,
+    servers.ui,
+):
     app.command()(command)
 app.add_typer(models.registry, name="models")
 
@@ -26,8 +35,15 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         app(arguments, prog_name="opforge")
     except OpforgeError as error:
-        print(f"Error: {error}", file=sys.stderr)
-        sys.exit(error.exit_code)
+        _fail(str(error), error.exit_code)
     except (PermissionError, IsADirectoryError, NotADirectoryError, FileExistsError) as error:
-        print(f"Error: {error}", file=sys.stderr)
-        sys.exit(2)
+        _fail(str(error), InputError.exit_code)
+    except Exception as error:
+        if not type(error).__module__.startswith("mlflow"):  # by name, because importing MLflow is slow
+            raise
+        _fail(f"MLflow failed. Check MLFLOW_TRACKING_URI and its credentials. {error}", OpforgeError.exit_code)
+
+
+def _fail(message: str, code: int) -> None:
+    print(f"Error: {redact(message)}", file=sys.stderr)
+    sys.exit(code)

@@ -1,11 +1,12 @@
 """Commands that use registered models."""
 
+from dataclasses import asdict
 from typing import Annotated
 
 import typer
 
-from opforge.cli.data import read_options
-from opforge.cli.output import JsonFlag, emit, table, working
+from opforge.cli.data import Overrides, read_options
+from opforge.cli.output import JsonFlag, emit, headline, table, working
 
 ModelArgument = Annotated[str, typer.Argument(help="models:/NAME/VERSION, models:/NAME@ALIAS or a folder.")]
 
@@ -30,6 +31,23 @@ def predict(
         numbers = {key: read_number(key, text) for key, _, text in pairs}
         shape = predict(model, source, out, steps, numbers, read_options(settings))
     emit(as_json, {"out": out, "shape": shape}, [f"Wrote {shape} to {out}."])
+
+
+def evaluate(
+    model: ModelArgument,
+    overrides: Overrides = None,
+    data: Annotated[str | None, typer.Option(metavar="URI", help="By default, the model's own test data.")] = None,
+    out: Annotated[str | None, typer.Option(metavar="FILE.html", help="A copy of the report.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Run the evaluation suites and write the report."""
+    with working():
+        from opforge.workflows.evaluate import evaluate
+        from opforge.workflows.settings import load_settings, split_arguments
+
+        result = evaluate(model, data, **load_settings(*split_arguments(overrides or [])) | {"out": out})
+    skipped = [f"Not run: {name}. {reason}" for name, reason in result.skipped.items()]
+    emit(as_json, asdict(result), [*table([*headline(result.metrics), ("report", result.report)]), *skipped])
 
 
 @registry.command("list")

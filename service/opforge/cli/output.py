@@ -20,6 +20,13 @@ def emit(as_json: bool, result: Mapping[str, Any], lines: Iterable[str]) -> None
     print(json.dumps(result) if as_json else "\n".join(lines), flush=True)
 
 
+def headline(metrics: Mapping[str, float]) -> list[tuple[str, float]]:
+    """The relative errors; the report and --json have the rest."""
+    return [
+        (name, value) for name, value in metrics.items() if name.endswith("rel_l2") and not name.startswith("field/")
+    ]
+
+
 def table(rows: Sequence[Sequence[Any]]) -> list[str]:
     cells = [
         [f"{cell:.4g}" if isinstance(cell, float) else "" if cell is None else str(cell) for cell in row]

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from opforge.cli.output import JsonFlag, emit, table, working
+from opforge.cli.output import JsonFlag, emit, headline, table, working
 
 ConfigArguments = Annotated[
     list[str] | None,
@@ -14,6 +14,7 @@ ConfigArguments = Annotated[
 DataOption = Annotated[str | None, typer.Option(metavar="URI", help="The data, in place of the config's.")]
 TestOption = Annotated[str | None, typer.Option(metavar="URI", help="Test data; by default a part of the data.")]
 NameOption = Annotated[str | None, typer.Option(help="The name of the registered model.")]
+ResumeOption = Annotated[str | None, typer.Option(metavar="RUN_ID", help="Continue a stopped run, with its config.")]
 
 
 def train(
@@ -21,6 +22,7 @@ def train(
     data: DataOption = None,
     test: TestOption = None,
     name: NameOption = None,
+    resume: ResumeOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Train an operator, evaluate it and register it."""
@@ -28,14 +30,29 @@ def train(
         settings = _settings(arguments or [], data, test, name)
         from opforge.workflows.train import train
 
-        result = train(settings)
-    rows = [
-        ("model", result.model_uri),
-        *result.metrics.items(),
-        ("figure", result.figure),
-        ("run", result.run_id),
-    ]
-    emit(as_json, asdict(result), table(rows))
+        result = train(settings, resume=resume)
+    emit(as_json, asdict(result), table(_rows(result)))
+
+
+def tune(
+    arguments: ConfigArguments = None,
+    data: DataOption = None,
+    test: TestOption = None,
+    name: NameOption = None,
+    resume: ResumeOption = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Search config keys, and register the best model."""
+    with working():
+        settings = _settings(arguments or [], data, test, name)
+        from opforge.workflows.tune import tune
+
+        result = tune(settings, resume=resume)
+    emit(as_json, asdict(result), table([*result.best.items(), ("best config", result.config), *_rows(result)]))
+
+
+def _rows(result: Any) -> list[tuple[str, Any]]:
+    return [("model", result.model_uri), *headline(result.metrics), ("report", result.report), ("run", result.run_id)]
 
 
 def _settings(arguments: list[str], data: str | None, test: str | None, name: str | None) -> dict[str, Any]:

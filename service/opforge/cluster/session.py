@@ -3,16 +3,20 @@
 import contextlib
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import ray
 import torch
+from pyarrow.fs import FSSpecHandler, PyFileSystem
+from ray._private.state import state
 
 from opforge.cluster.config import ClusterConfig, is_remote
-from opforge.cluster.embedded import embedded_ray
+from opforge.cluster.embedded import embedded_ray, is_embedded
 from opforge.errors import InputError
-from opforge.storage import is_local
+from opforge.storage import is_local, locate
+
+_UNLIMITED = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -21,31 +25,48 @@ class Session:
     cpus: int
     gpus: int
     """With `cpus`, what each worker takes."""
+    capacity: int
+    """The most workers that the cluster can ever hold."""
 
 
 @contextlib.contextmanager
-def ray_session(config: ClusterConfig) -> Iterator[Session]:
-    """The caller's own connection if it has one, else the cluster at RAY_ADDRESS, else an embedded Ray."""
-    embedded = not ray.is_initialized() and not is_remote()
-    cores = torch.get_num_threads()
-    cpus = config.cpus_per_worker or (max(1, cores // config.workers) if embedded else 1)
+def ray_session(config: ClusterConfig, teams: int = 1) -> Iterator[Session]:
+    """The caller's own connection if it has one, else the cluster at RAY_ADDRESS, else an embedded Ray.
+
+    `teams` is how many jobs of this config will share a machine's cores.
+    """
+    starts_ray = not ray.is_initialized() and not is_remote()
+    cores, workers = torch.get_num_threads(), config.workers * teams
+    cpus = config.cpus_per_worker or (max(1, cores // workers) if starts_ray else 1)
     with contextlib.ExitStack() as stack:
-        if embedded:
-            stack.enter_context(embedded_ray(max(cores, cpus * config.workers)))
+        if starts_ray:
+            stack.enter_context(embedded_ray(max(cores, cpus * workers)))
         elif not ray.is_initialized():
             ray.init(address=os.environ["RAY_ADDRESS"], log_to_driver=False, logging_level=logging.ERROR)
             stack.callback(ray.shutdown)
-        available = int(ray.cluster_resources().get("GPU", 0))
-        gpus = int(available > 0 if config.gpu is None else config.gpu)
-        if embedded and gpus * config.workers > available:
+        nodes = _possible_nodes()
+        gpus = int(any(resources.get("GPU") for resources, _ in nodes) if config.gpu is None else config.gpu)
+        capacity = sum(count * _fitting(resources, cpus, gpus) for resources, count in nodes)
+        if capacity < config.workers:
             raise InputError(
-                f"cluster.workers is {config.workers}, but this machine has {available} GPU(s). "
-                "Lower it, or set cluster.gpu=false."
+                f"cluster.workers is {config.workers}, but at most {capacity} worker(s) with {cpus} CPU(s) and {gpus} "
+                "GPU(s) can ever run here. Lower it or cluster.cpus_per_worker, or set cluster.gpu=false."
             )
-        yield Session(embedded, cpus, gpus)
+        yield Session(is_embedded(), cpus, gpus, capacity)
 
 
-def require_shared(uri: str, what: str, fix: str) -> None:
-    """Refuse to leave results on the disk of one node among several."""
-    if is_local(uri) and len({node["NodeManagerHostname"] for node in ray.nodes() if node["Alive"]}) > 1:
-        raise InputError(f"{what} would land on one node's disk ({uri}). {fix}")
+def ray_filesystem(uri: str) -> PyFileSystem | None:
+    """Makes Ray reach storage as the rest of opforge does, with the same endpoint and credentials."""
+    return None if is_local(uri) else PyFileSystem(FSSpecHandler(locate(uri)[0]))
+
+
+def _possible_nodes() -> Sequence[tuple[Mapping[str, float], int]]:
+    """The resources and the largest count of each kind of node: the autoscaler's, or else those that are up."""
+    config = state.get_cluster_config()
+    groups = config.node_group_configs if config else ()
+    scalable = [(dict(group.resources), _UNLIMITED if group.max_count < 0 else group.max_count) for group in groups]
+    return scalable or [(node["Resources"], 1) for node in ray.nodes() if node["Alive"]]
+
+
+def _fitting(resources: Mapping[str, float], cpus: int, gpus: int) -> int:
+    return int(min(resources.get("CPU", 0) // cpus, resources.get("GPU", 0) if gpus else _UNLIMITED))

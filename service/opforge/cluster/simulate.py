@@ -7,7 +7,7 @@ import torch
 from ray.exceptions import RayTaskError
 
 from opforge.cluster.config import ClusterConfig
-from opforge.cluster.session import ray_session, require_shared
+from opforge.cluster.session import ray_session
 from opforge.data.shards import WrittenShard
 from opforge.data.simulation import Finished, Simulation
 from opforge.errors import OpforgeError
@@ -16,7 +16,6 @@ from opforge.runtime import best_device
 
 def run_on_ray(config: ClusterConfig, simulation: Simulation, numbers: list[int]) -> Finished:
     with ray_session(config) as session:
-        require_shared(simulation.folder, "The dataset", "Write it to an s3:// URI.")
         task = ray.remote(_write_shard).options(num_cpus=session.cpus, num_gpus=session.gpus)
         waiting = iter(numbers)
         running: list[ray.ObjectRef] = []

@@ -16,6 +16,8 @@ class SplitConfig(Config):
 
     validation: float | None = Field(None, gt=0)
     test: float | None = Field(None, gt=0)
+    train: int | None = Field(None, ge=1)
+    """The most training samples to use."""
     shuffle: bool = True
     """Whether samples are assigned at random. If not, the held-out ones come first."""
     seed: int = Field(0, ge=0)
@@ -37,6 +39,10 @@ class DataConfig(ReadOptions):
     """A static field that is positive inside the domain."""
     grid: Annotated[tuple[Annotated[int, Field(ge=4, le=4096)], ...], Listed] | None = None
     """The grid that a point cloud is put on."""
+    augment: bool | Names = Field(True, union_mode="left_to_right")
+    """Whether to use the symmetries that the data declares; or the names of symmetries to use."""
+    vectors: Names = ()
+    """Fields whose channels are components along the axes, for the named symmetries."""
     split: SplitConfig = SplitConfig()
     memory: ByteSize = ByteSize(4 * 10**9)
     """Data up to this size is kept in memory. More is streamed, with buffers of about this size at most."""

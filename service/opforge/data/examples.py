@@ -1,6 +1,6 @@
 """The examples of one part of a dataset, as batches of tensors."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from opforge.data.augmentation import Transform
 from opforge.data.dataset import Dataset
 from opforge.data.splits import Part
 from opforge.data.streaming import READERS, Indices, prefetched, shuffled_in_lanes
@@ -19,7 +20,7 @@ _CELLS_PER_PASS = 1 << 16
 _BLOCK_BYTES = 4 << 20
 # Each lane mixes this many blocks at once, and as many again are on their way.
 _BLOCKS_PER_LANE = 2
-_FEWEST_BLOCKS = 256
+_FEWEST_BLOCKS = 128
 _BLOCKS_HELD = 128
 Fields = dict[str, Tensor]
 
@@ -28,7 +29,12 @@ Fields = dict[str, Tensor]
 class Batch:
     inputs: Tensor
     """Packed as `Task.pack` does, in physical units."""
-    targets: Tensor
+    future: Tensor
+    """(batch, step, *grid, channel): the frames that follow, or the targets as one step."""
+
+    @property
+    def targets(self) -> Tensor:
+        return self.future[:, 0]
 
     def __len__(self) -> int:
         return len(self.inputs)
@@ -40,14 +46,16 @@ class Examples:
     A dataset that fits in `memory` bytes is read once and kept on the device. A larger one is streamed.
     """
 
-    def __init__(self, dataset: Dataset, task: Task, part: Part, device: torch.device, memory: int) -> None:
+    def __init__(
+        self, dataset: Dataset, task: Task, part: Part, device: torch.device, memory: int, steps: int = 1
+    ) -> None:
         self.dataset, self.task, self.part, self.device, self.memory = dataset, task, part, device, memory
-        self.span = task.history + 1
+        self.span = task.history + steps
         self.windows = len(part.frames or ()) - self.span + 1 if task.state else 1
         if self.windows < 1:
             raise InputError(
                 f"{dataset.uri} has {dataset.frames} frames, too few for a history of {task.history} and "
-                "a frame to predict. Lower data.history."
+                f"{steps} to predict. Lower data.history or train.unroll."
             )
         self._used = {name: dataset.fields[name] for name in task.given | task.predicted}
         self._sample_bytes = sum(field.frame_bytes * (field.frames or 1) for field in self._used.values())
@@ -68,15 +76,22 @@ class Examples:
             return shuffled_in_lanes(self._starts, batch_size, _BLOCKS_PER_LANE * self._block_size, rng)
         return np.split(rng.permutation(len(self)), range(batch_size, len(self), batch_size))
 
-    def batches(self, plan: Iterable[Indices], sparse: bool = False) -> Iterator[Batch]:
+    def batches(
+        self, plan: Iterable[Indices], sparse: bool = False, transforms: Iterator[Transform] | None = None
+    ) -> Iterator[Batch]:
         """A batch for each array of example numbers. `sparse` reads the examples alone, not their blocks."""
-        if not self.streamed:
-            for indices in plan:
-                yield self._batch(
-                    self._gather(self._resident, indices // self.windows, indices % self.windows), indices
-                )
-            return
-        plan = list(plan)
+        task, plan = self.task, list(plan)
+        gathered = self._stream(plan, sparse) if self.streamed else map(self._gather, plan)
+        for indices, fields in zip(plan, gathered, strict=True):
+            params = {name: values[indices // self.windows] for name, values in self._params.items()}
+            if transforms is not None:
+                fields, params = next(transforms)(fields, params)
+            future = [
+                fields[name][:, task.history :] if task.state else fields[name][:, None] for name in task.predicted
+            ]
+            yield Batch(task.pack(fields, params), torch.cat(future, dim=-1))
+
+    def _stream(self, plan: list[Indices], sparse: bool) -> Iterator[Fields]:
         starts = np.arange(len(self) + 1) if sparse else self._starts
         owners = [np.searchsorted(starts, indices, "right") - 1 for indices in plan]
         needs = [np.unique(blocks).tolist() for blocks in owners]
@@ -84,9 +99,7 @@ class Examples:
         for indices, blocks, at_hand in zip(plan, owners, arriving, strict=True):
             offsets = indices - starts[blocks]
             rows = [self._pick(at_hand[block], offset) for block, offset in zip(blocks, offsets.tolist(), strict=True)]
-            yield self._batch(
-                {name: torch.stack([row[name] for row in rows]).to(self.device) for name in self._used}, indices
-            )
+            yield {name: torch.stack([row[name] for row in rows]).to(self.device) for name in self._used}
 
     def sweep(self, indices: Indices | None = None) -> Iterator[Batch]:
         """These examples, or all, in order and in batches of a size that suits the grid."""
@@ -100,18 +113,12 @@ class Examples:
         """At most this many examples, the same ones each time, drawn from the whole part."""
         return np.sort(np.random.default_rng(0).choice(len(self), min(most, len(self)), replace=False))
 
-    def _batch(self, fields: Mapping[str, Tensor], indices: Indices) -> Batch:
-        task = self.task
-        params = {name: values[indices // self.windows] for name, values in self._params.items()}
-        targets = [fields[name][:, task.history] if task.state else fields[name] for name in task.predicted]
-        return Batch(task.pack(fields, params), torch.cat(targets, dim=-1))
-
-    def _gather(self, fields: Fields, rows: Indices, first_frames: Indices) -> Fields:
-        picked = torch.as_tensor(rows, device=self.device)
-        frames = torch.as_tensor(first_frames[:, None] + np.arange(self.span), device=self.device)
+    def _gather(self, indices: Indices) -> Fields:
+        picked = torch.as_tensor(indices // self.windows, device=self.device)
+        frames = torch.as_tensor(indices[:, None] % self.windows + np.arange(self.span), device=self.device)
         return {
             name: values[picked[:, None], frames] if name in self.task.state else values[picked]
-            for name, values in fields.items()
+            for name, values in self._resident.items()
         }
 
     def _pick(self, block: Fields, offset: int) -> Fields:

@@ -16,6 +16,8 @@ from opforge.data.task import Task
 from opforge.errors import InputError
 from opforge.physics.grid import Grid, format_shape
 
+_DEFAULT_HISTORY = 4
+
 
 def derive_task(dataset: Dataset, config: DataConfig) -> tuple[Task, Dataset]:
     """The task, and the dataset as that task reads it: on a grid, and zero outside any mask."""
@@ -50,7 +52,7 @@ def derive_task(dataset: Dataset, config: DataConfig) -> tuple[Task, Dataset]:
         inputs=inputs,
         targets=targets,
         params=_params(dataset, config.params),
-        history=(config.history or 1) if state else 0,
+        history=(config.history or int(np.clip((dataset.frames or 0) // 4, 1, _DEFAULT_HISTORY))) if state else 0,
         time_step=time_step(dataset) if state else None,
         units={name: str(units) for name in used if (units := dataset.fields[name].units)},
         mask=mask,

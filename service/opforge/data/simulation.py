@@ -61,7 +61,7 @@ class Simulation:
         keep_freed_memory()
         equation = self.equation
         numbers = range(equation.samples)[number * self.shard_size :][: self.shard_size]
-        size = max(1, _CPU_BATCH_CELLS // equation.solver_cells()) if device.type == "cpu" else len(numbers)
+        size = batch_size(equation, device)
         started = time.perf_counter()
         batches = [solve_samples(equation, numbers[row : row + size], device) for row in range(0, len(numbers), size)]
         seconds = time.perf_counter() - started
@@ -115,6 +115,11 @@ class Simulation:
         for name in names:
             with contextlib.suppress(FileNotFoundError):
                 filesystem.rm_file(f"{path}/{name}")
+
+
+def batch_size(equation: Equation, device: torch.device) -> int:
+    in_cache = max(1, _CPU_BATCH_CELLS // equation.as_solved().solver_cells())
+    return min(in_cache, equation.shard_size) if device.type == "cpu" else equation.shard_size
 
 
 def run_here(device: torch.device, simulation: Simulation, numbers: list[int]) -> Finished:

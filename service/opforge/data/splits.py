@@ -40,7 +40,7 @@ def split(dataset: Dataset, config: SplitConfig, window: int, hold_out_test: boo
     if config.shuffle:
         np.random.default_rng(config.seed).shuffle(order)
     groups = np.split(order, np.cumsum(list(counts.values())))
-    frames = Part.whole(dataset).frames
+    groups[-1], frames = groups[-1][: config.train], Part.whole(dataset).frames
     return {name: Part(np.sort(group), frames) for name, group in zip([*counts, "train"], groups, strict=True)}
 
 

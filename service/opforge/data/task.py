@@ -45,6 +45,10 @@ class Task(Config):
         before = list(self.inputs.values())[: list(self.inputs).index(self.mask)]
         return self.history * sum(self.state.values()) + sum(before)
 
+    def frames(self, packed: Tensor) -> Tensor:
+        """The state's part of packed inputs, as (batch, *grid, frame, channel)."""
+        return packed[..., : self.history * self.output_channels].unflatten(-1, (self.history, -1))
+
     def inside(self, packed: Tensor) -> Tensor | None:
         channel = self.mask_channel
         return None if channel is None else packed[..., channel : channel + 1]

@@ -1,6 +1,7 @@
 """Pictures of predictions."""
 
 import io
+from collections.abc import Mapping
 
 import numpy as np
 import torch
@@ -18,22 +19,50 @@ _MOST_PANELS = 12
 
 
 @torch.inference_mode()
-def prediction_figure(operator: Operator, examples: Examples, errors: Tensor) -> Figure:
-    """Truth, prediction and error of the first channel, for the best, the median and the worst example."""
+def prediction_figure(operator: Operator, examples: Examples, errors: Tensor, name: str) -> Figure:
+    """Truth, prediction and error in a field's first channel, for the median example and the two worst."""
     order = errors.argsort().numpy()
-    shown = dict(zip(("best", "median", "worst"), order[[0, len(order) // 2, -1]], strict=True))
-    [batch] = examples.batches([np.array(list(shown.values()))])
-    truths, predictions = (values[..., 0].cpu().numpy() for values in (batch.targets, operator.network(batch.inputs)))
-    grid = examples.dataset.domain
+    shown = dict(
+        zip(("median", "second worst", "worst"), order[[len(order) // 2, max(-2, -len(order)), -1]], strict=True)
+    )
+    [batch] = examples.batches([np.array(list(shown.values()))], sparse=True)
+    inside, grid = operator.task.inside(batch.inputs), examples.dataset.domain
     assert grid is not None
+    truths, predictions = (
+        operator.task.unstack((values if inside is None else values.where(inside > 0, torch.nan)).cpu().numpy())[name]
+        for values in (batch.targets, operator.network(batch.inputs))
+    )
     figure = Figure(figsize=(11, 9), layout="constrained")
-    figure.suptitle(f"{next(iter(operator.task.predicted))} on the test data", parse_math=False)
-    rows = figure.subplots(3, 3)
-    for panels, (rank, index), truth, prediction in zip(rows, shown.items(), truths, predictions, strict=True):
-        limits = (min(truth.min(), prediction.min()), max(truth.max(), prediction.max()))
-        draw_field(panels[0], grid, truth, f"truth, {rank} sample", limits)
+    figure.suptitle(name, parse_math=False)
+    for panels, (rank, index), *pair in zip(figure.subplots(3, 3), shown.items(), truths, predictions, strict=True):
+        truth, prediction = (values[..., 0] for values in pair)
+        limits = (np.nanmin([truth, prediction]), np.nanmax([truth, prediction]))
+        draw_field(
+            panels[0], grid, truth, f"truth, {rank} (sample {examples.part.samples[index // examples.windows]})", limits
+        )
         draw_field(panels[1], grid, prediction, "prediction", limits)
         draw_field(panels[2], grid, np.abs(prediction - truth), f"|error|, relative L2 {errors[index]:.3g}")
+    return figure
+
+
+def curves_figure(curves: Mapping[str, Mapping[float, float]], across: str, up: str) -> Figure:
+    figure = Figure(figsize=(7, 4), layout="constrained")
+    panel = figure.add_subplot(xlabel=across, ylabel=up)
+    for name, points in curves.items():
+        panel.plot(list(points), list(points.values()), marker=".", label=name.replace("_", " "))
+    if any(value > 0 for points in curves.values() for value in points.values()):
+        panel.set_yscale("log", nonpositive="mask")
+    panel.legend()
+    return figure
+
+
+def latent_figure(embedding: NDArray[np.floating], colour: NDArray[np.floating], colour_name: str) -> Figure:
+    figure = Figure(figsize=(7, 5), layout="constrained")
+    panel = figure.add_subplot(xticks=[], yticks=[])
+    for side, (label, marker) in enumerate({"backbone features": "o", "solutions": "x"}.items()):
+        points = panel.scatter(embedding[:, side, 0], embedding[:, side, 1], c=colour, marker=marker, s=18, label=label)
+    figure.colorbar(points, ax=panel).set_label(colour_name, parse_math=False)
+    panel.legend()
     return figure
 
 

@@ -1,4 +1,4 @@
-"""A backbone between the normalisation of its inputs and the head that gives physical fields."""
+"""A backbone between the normalisation of its inputs and a head that gives physical fields."""
 
 from collections.abc import Iterable
 
@@ -11,60 +11,90 @@ from opforge.models.backbone import BackboneConfig
 from opforge.models.normaliser import Moments, Normaliser
 from opforge.models.pointwise import project
 
+# Of the training data's spread: keeps a history at rest from being divided by zero.
+_SMALLEST_WINDOW_SPREAD = 1e-3
+
+
+class Head(nn.Linear):
+    """The last layer, with the statistics of what it predicts. It is all that tasks do not share."""
+
+    def __init__(self, model: BackboneConfig, task: Task) -> None:
+        super().__init__(model.projection, task.output_channels)
+        self.statistics = Normaliser(task.output_channels)
+
 
 class Network(nn.Module):
-    """Packed physical inputs to physical fields. An evolving state is predicted through its change."""
+    """Packed physical inputs to physical fields."""
 
     def __init__(self, model: BackboneConfig, task: Task) -> None:
         super().__init__()
         self.task = task
+        self.predicts_change = bool(task.state) and model.predict == "change"
+        self.standardises_windows = bool(task.state) and model.standardise_windows
         self.inputs = Normaliser(task.input_channels)
-        self.outputs = Normaliser(task.output_channels)
-        self.backbone = model.build(task.input_channels, task.grid)
+        self.backbone = model.build(task)
         self.neck = nn.Linear(model.width, model.projection)
-        self.head = nn.Linear(model.projection, task.output_channels)
+        self.head = Head(model, task)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return self.fields(self.features(inputs), inputs)
+        return self.decode(self.outputs(self.features(inputs), inputs, self.head), inputs, self.head)
 
     def features(self, inputs: Tensor) -> Tensor:
-        return self.backbone(self.masked(self.inputs(self._differenced(inputs)), inputs))
+        return self.backbone(self._masked(self.inputs(self._recoded(inputs)), inputs))
 
-    def masked(self, values: Tensor, inputs: Tensor) -> Tensor:
-        inside = self.task.inside(inputs)
-        return values if inside is None else values * inside
+    def outputs(self, features: Tensor, inputs: Tensor, head: Head) -> Tensor:
+        """The prediction in the head's own normalised units."""
+        return self._masked(project(features, self.neck, head).to(inputs.dtype), inputs)
 
-    def fields(self, features: Tensor, inputs: Tensor) -> Tensor:
-        outputs = self.outputs.restore(project(features, self.neck, self.head))
-        return self.masked(outputs + self._last_frame(inputs) if self.task.state else outputs, inputs)
+    def decode(self, outputs: Tensor, inputs: Tensor, head: Head) -> Tensor:
+        origin, unit = self._frame_of_reference(inputs)
+        return self._masked(origin + unit * head.statistics.restore(outputs), inputs)
 
-    def normalised_targets(self, batch: Batch) -> Tensor:
-        """What the head should return for this batch."""
-        return self.masked(self.outputs(self._head_targets(batch)), batch.inputs)
+    def encode(self, fields: Tensor, inputs: Tensor, head: Head) -> Tensor:
+        """The outputs that would decode to these fields."""
+        return self._masked(head.statistics(self._relative(fields, inputs)), inputs)
 
-    def fit_normalisation(self, batches: Iterable[Batch]) -> None:
-        inputs, outputs = Moments(), Moments()
+    def fit_inputs(self, batches: Iterable[Batch]) -> None:
+        moments = Moments()
         for batch in batches:
-            inside = self.task.inside(batch.inputs)
-            inputs.add(self._differenced(batch.inputs), inside)
-            outputs.add(self._head_targets(batch), inside)
-        self.inputs.fit(inputs)
-        self.outputs.fit(outputs)
+            moments.add(self._recoded(batch.inputs), self.task.inside(batch.inputs))
+        self.inputs.fit(moments)
         if self.task.mask_channel is not None:  # it is constant inside, and would be centred away
             self.inputs.mean[self.task.mask_channel] = 0
 
-    def _head_targets(self, batch: Batch) -> Tensor:
-        return batch.targets - self._last_frame(batch.inputs) if self.task.state else batch.targets
+    def fit_head(self, head: Head, batches: Iterable[Batch]) -> None:
+        moments = Moments()
+        for batch in batches:
+            moments.add(self._relative(batch.targets, batch.inputs), self.task.inside(batch.inputs))
+        head.statistics.fit(moments)
 
-    def _last_frame(self, inputs: Tensor) -> Tensor:
-        channels, history = self.task.output_channels, self.task.history
-        return inputs[..., (history - 1) * channels : history * channels]
+    def _masked(self, values: Tensor, inputs: Tensor) -> Tensor:
+        inside = self.task.inside(inputs)
+        return values if inside is None else values * inside
 
-    def _differenced(self, inputs: Tensor) -> Tensor:
-        """Older frames as steps to their successors: the frames themselves are too alike to tell apart."""
-        if self.task.history < 2:
+    def _relative(self, fields: Tensor, inputs: Tensor) -> Tensor:
+        origin, unit = self._frame_of_reference(inputs)
+        return (fields - origin) / unit
+
+    def _frame_of_reference(self, inputs: Tensor) -> tuple[Tensor | float, Tensor | float]:
+        """What a prediction is measured from, and in."""
+        mean, spread = self._window_statistics(inputs) if self.standardises_windows else (0.0, 1.0)
+        return self.task.frames(inputs)[..., -1, :] if self.predicts_change else mean, spread
+
+    def _window_statistics(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        frames = self.task.frames(inputs)
+        spread, mean = torch.std_mean(frames.detach(), dim=tuple(range(1, frames.ndim - 1)), keepdim=True)
+        floor = _SMALLEST_WINDOW_SPREAD * spread.amax(dim=-1, keepdim=True)
+        return mean[..., 0, :], torch.where(floor > 0, spread.maximum(floor), 1.0)[..., 0, :]
+
+    def _recoded(self, inputs: Tensor) -> Tensor:
+        if not self.standardises_windows and (self.task.history < 2 or not self.predicts_change):
             return inputs
-        channels = self.task.output_channels
-        older = (self.task.history - 1) * channels
-        steps = inputs[..., channels : older + channels] - inputs[..., :older]
-        return torch.cat([steps, inputs[..., older:]], dim=-1)
+        frames = self.task.frames(inputs)
+        if self.standardises_windows:
+            mean, spread = self._window_statistics(inputs)
+            frames = (frames - mean[..., None, :]) / spread[..., None, :]
+        if self.predicts_change:
+            # Frames are too alike to tell apart, so older ones enter as the steps to their successors.
+            frames = torch.cat([frames[..., 1:, :] - frames[..., :-1, :], frames[..., -1:, :]], dim=-2)
+        return torch.cat([frames.flatten(-2), inputs[..., self.task.history * self.task.output_channels :]], dim=-1)

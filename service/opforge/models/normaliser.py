@@ -1,7 +1,12 @@
 """Per-channel statistics, which hold at any resolution."""
 
+from collections.abc import Iterable
+
 import torch
 from torch import Tensor, nn
+
+from opforge.data.examples import Batch
+from opforge.data.task import Task
 
 # A spread below this fraction of the mean is float32 round-off, not variation.
 _CONSTANT_BELOW = 1e-7
@@ -46,3 +51,22 @@ class Normaliser(nn.Module):
 
     def restore(self, values: Tensor) -> Tensor:
         return values.to(self.scale.dtype) * self.scale + self.mean
+
+
+def field_spread(task: Task, batches: Iterable[Batch]) -> Tensor:
+    """The standard deviation of each packed input channel, or zero for parameters and the mask."""
+    moments = Moments()
+    for batch in batches:
+        moments.add(batch.inputs, task.inside(batch.inputs))
+    spread = moments.mean_and_std()[1].float()
+    spread[len(spread) - len(task.params) :] = 0
+    return spread
+
+
+def target_size(task: Task, batches: Iterable[Batch]) -> Tensor:
+    """The root mean square of each predicted channel; never zero."""
+    moments = Moments()
+    for batch in batches:
+        moments.add(batch.targets, task.inside(batch.inputs))
+    size = torch.hypot(*moments.mean_and_std())
+    return torch.where(size > 0, size, 1.0).float()

@@ -29,6 +29,7 @@ class Burgers(PeriodicEquation):
     TERMS = ("advection", "diffusion")
     FORMS: ClassVar = {"basic": ("diffusion",)}
     DRAW_PARAMETERS = ("amplitude",)
+    SHIFTS = ({"viscosity": 0.05}, {"amplitude": 2})
 
     equation: str = "burgers"
     resolution: Resolution = (128,)

@@ -30,6 +30,7 @@ class Darcy(Equation):
     REQUIRED_TERMS = ("diffusion", "source")
     FORMS: ClassVar = {"basic": ("diffusion", "source")}
     DRAW_PARAMETERS = ("low", "high", "correlation")
+    SHIFTS = ({"high": 24}, {"correlation": 9})
 
     equation: str = "darcy"
     resolution: Resolution = (64,)

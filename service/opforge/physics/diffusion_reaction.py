@@ -34,6 +34,7 @@ class DiffusionReaction(Equation):
     TERMS = ("diffusion", "reaction")
     FORMS: ClassVar = {"basic": ("diffusion",)}
     DRAW_PARAMETERS = ("amplitude",)
+    SHIFTS = ({"diffusivity_v": 1e-3}, {"diffusivity_v": 0.1})
 
     equation: str = "diffusion-reaction"
     resolution: Resolution = (128,)

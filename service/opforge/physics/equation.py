@@ -5,7 +5,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from types import CodeType
-from typing import Annotated, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 from pydantic import Field, field_validator, model_validator
@@ -41,6 +41,8 @@ class Equation(Config):
     """Named subsets of the terms. `basic` is the one that multiphysics training uses by default."""
     DRAW_PARAMETERS: ClassVar[tuple[str, ...]] = ()
     """Parameters that only shape the random fields. An Operator sees the fields, so it needs no such input."""
+    SHIFTS: ClassVar[tuple[dict[str, Any], ...]] = ()
+    """Parameter values to test generalisation on."""
     REVISION: ClassVar[int] = 1
     """Raised whenever a solver's results change, so that older datasets are not reused."""
 
@@ -81,6 +83,10 @@ class Equation(Config):
     def symmetries(self) -> list[Symmetry]:
         """Those that hold with the chosen terms."""
         return []
+
+    def variants(self) -> dict[str, list[dict[str, Any]]]:
+        """By evaluation suite, changes of keys that take a model beyond its training data."""
+        return {"shift": list(self.SHIFTS), "resolution": [{"resolution": [2 * size for size in self.resolution]}]}
 
     def solver_cells(self) -> int:
         return math.prod(self.resolution)

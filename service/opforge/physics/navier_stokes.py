@@ -24,6 +24,7 @@ class NavierStokes(WalledFlow):
     TERMS = ("advection", "diffusion", "pressure", "forcing")
     FORMS: ClassVar = {"basic": ("advection", "forcing")}
     DRAW_PARAMETERS = ("speed", "forcing")
+    SHIFTS = ({"viscosity": 0.05}, {"viscosity": 1e-3}, {"viscosity": 1e-4})
 
     equation: str = "navier-stokes"
     resolution: Resolution = (64,)

@@ -25,6 +25,7 @@ class Plume(WalledFlow):
     TERMS = ("advection", "diffusion", "pressure", "buoyancy", "inflow")
     REQUIRED_TERMS = ("inflow",)
     FORMS: ClassVar = {"basic": ("advection", "buoyancy", "inflow")}
+    SHIFTS = ({"viscosity": 0.1}, {"viscosity": 1e-4})
 
     equation: str = "plume"
     resolution: Resolution = (24, 24, 36)

@@ -7,7 +7,7 @@ and `heterogeneity` the part with its variation around that.
 import math
 from collections.abc import Mapping
 from functools import lru_cache
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 import skfem
@@ -58,6 +58,13 @@ class Poisson(Equation):
 
     def domain(self) -> Array:
         return mesh_shape(self.shape, self.solver_cells()).points
+
+    def variants(self) -> dict[str, list[dict[str, Any]]]:
+        return {
+            "shift": [{"contrast": 2 * self.contrast.high}, {"blob_width": self.blob_width.low / 2}],
+            "geometry": [{"shape": shape} for shape in SHAPES if shape != self.shape],
+            "resolution": [{}],  # the same points, on a finer grid
+        }
 
     def targets(self) -> tuple[str, ...]:
         return ("u",)

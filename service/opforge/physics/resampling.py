@@ -20,7 +20,7 @@ def resample_axis(
     position = torch.from_numpy(np.interp(target, source, np.arange(len(source)))).to(values.device)
     below, above = (values.index_select(axis, index.long() % count) for index in (position.floor(), position.ceil()))
     weight = position.frac().to(values.dtype)
-    return below.lerp_(above, weight.view(-1, *[1] * (values.ndim - 1 - axis % values.ndim)))
+    return below.lerp(above, weight.view(-1, *[1] * (values.ndim - 1 - axis % values.ndim)))
 
 
 def resample_grid(values: Tensor, source: Grid, target: Grid) -> Tensor:

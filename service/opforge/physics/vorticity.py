@@ -27,6 +27,7 @@ class Vorticity(PeriodicEquation):
     TERMS = ("advection", "diffusion", "forcing")
     FORMS: ClassVar = {"basic": ("diffusion", "forcing")}
     DRAW_PARAMETERS = ("amplitude",)
+    SHIFTS = ({"viscosity": 1e-3},)
 
     equation: str = "vorticity"
     resolution: Resolution = (64,)

@@ -18,6 +18,7 @@ from opforge.models.operator import Operator
 from opforge.registry.pyfunc import OPERATOR_PATH, save_model
 from opforge.registry.runs import Run
 from opforge.registry.store import connect, tracking_uri
+from opforge.storage import absolute
 
 CHAMPION = "champion"
 _MODEL_URI = re.compile(r"models:/+(?P<name>[^/@]+)(?:[/@](?P<which>[^/@]+))?/?")
@@ -30,8 +31,11 @@ def register(run: Run, operator: Operator, name: str) -> str:
         client.log_artifacts(run.id, str(save_model(operator, Path(scratch))), "model")
     with _unless("RESOURCE_ALREADY_EXISTS"):
         client.create_registered_model(name)
-    version = client.create_model_version(name, f"{client.get_run(run.id).info.artifact_uri}/model", run.id).version
-    if str(version) == "1":
+    # A run that was stopped just after it registered must not do so again when it resumes.
+    earlier = [version for version in client.search_model_versions(f"run_id = '{run.id}'") if version.name == name]
+    source = f"{client.get_run(run.id).info.artifact_uri}/model"
+    version = (earlier[0] if earlier else client.create_model_version(name, source, run.id)).version
+    if str(version) == "1" and CHAMPION not in client.get_registered_model(name).aliases:
         client.set_registered_model_alias(name, CHAMPION, version)
     return f"models:/{name}/{version}"
 
@@ -54,6 +58,14 @@ def resolve(uri: str) -> ModelVersion:
     if parts is None:
         raise InputError(f"'{uri}' is not a model URI. Use models:/NAME/VERSION or models:/NAME@ALIAS.")
     return find_version(parts["name"], parts["which"])
+
+
+def pinned(model: str) -> str:
+    """With an alias replaced by the version that it names now, or a folder by its absolute path."""
+    if not model.startswith("models:"):
+        return absolute(model)
+    version = resolve(model)
+    return f"models:/{version.name}/{version.version}"
 
 
 def load_version(version: ModelVersion, device: str | torch.device = "cpu") -> Operator:

@@ -1,24 +1,36 @@
-"""One MLflow run per training."""
+"""MLflow runs. Logging a curve never blocks or fails training; whatever it missed is added at the end."""
 
+import contextlib
+import queue
+import tempfile
+import threading
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from mlflow import MlflowClient
-from mlflow.entities import Metric, Param
+from mlflow.entities import Metric, Param, RunTag
 from mlflow.exceptions import MlflowException
 from mlflow.utils.file_utils import local_file_uri_to_path
 
-from opforge.errors import InputError
+from opforge.errors import InputError, NotFoundError, OpforgeError, redact
 from opforge.registry.store import artifact_root, connect
 
+Curves = Mapping[int, Mapping[str, float]]
+"""Metrics by step."""
+CONFIG_FILE = "config.yaml"
 
-@dataclass(frozen=True)
+
 class Run:
-    client: MlflowClient
-    id: str
+    def __init__(self, client: MlflowClient, run_id: str) -> None:
+        self.client, self.id = client, run_id
+        self._pending: queue.SimpleQueue[Curves | None] = queue.SimpleQueue()
+        self._sender: threading.Thread | None = None
+
+    @property
+    def tags(self) -> dict[str, str]:
+        return self.client.get_run(self.id).data.tags
 
     def artifact(self, path: str) -> str:
         """Where an artifact is, as a plain path if it is local."""
@@ -26,28 +38,108 @@ class Run:
         return local_file_uri_to_path(uri) if uri.startswith("file:") else uri
 
     def log_config(self, config: Mapping[str, Any]) -> None:
-        self.client.log_dict(self.id, dict(config), "config.yaml")
-        self.client.log_batch(self.id, params=[Param(key, str(value)) for key, value in _flatten(config)])
+        self.client.log_dict(self.id, dict(config), CONFIG_FILE)
+        self.log_params(dict(_flatten(config)))
 
-    def log_metrics(self, metrics: Mapping[str, float], step: int = 0) -> None:
+    def log_params(self, params: Mapping[str, Any]) -> None:
+        self.client.log_batch(self.id, params=[Param(key, str(value)) for key, value in params.items()])
+
+    def children(self) -> list["Run"]:
+        experiments = [self.client.get_run(self.id).info.experiment_id]
+        found = self.client.search_runs(experiments, f"tags.mlflow.parentRunId = '{self.id}'", max_results=50_000)
+        return [Run(self.client, child.info.run_id) for child in found]
+
+    def log_tags(self, tags: Mapping[str, str]) -> None:
+        self.client.log_batch(self.id, tags=[RunTag(key, value) for key, value in tags.items()])
+
+    def log_files(self, files: Mapping[str, bytes]) -> None:
+        with tempfile.TemporaryDirectory() as scratch:
+            for name, content in files.items():
+                Path(scratch, name).parent.mkdir(parents=True, exist_ok=True)
+                Path(scratch, name).write_bytes(content)
+            self.client.log_artifacts(self.id, scratch)
+
+    def read_file(self, name: str) -> bytes | None:
+        if name not in (entry.path for entry in self.client.list_artifacts(self.id, name.rpartition("/")[0] or None)):
+            return None
+        with tempfile.TemporaryDirectory() as scratch:
+            return Path(self.client.download_artifacts(self.id, name, scratch)).read_bytes()
+
+    def log_curves(self, curves: Curves) -> None:
         now = int(time.time() * 1000)
-        self.client.log_batch(self.id, metrics=[Metric(key, float(value), now, step) for key, value in metrics.items()])
+        metrics = [Metric(key, float(value), now, step) for step, row in curves.items() for key, value in row.items()]
+        self.client.log_batch(self.id, metrics=metrics)
+
+    def log_metrics(self, metrics: Mapping[str, float]) -> None:
+        self.log_curves({0: metrics})
+
+    def logged_steps(self, key: str) -> set[int]:
+        return {point.step for point in self.client.get_metric_history(self.id, key)}
+
+    def send_later(self, curves: Curves) -> None:
+        if self._sender is None:
+            self._sender = threading.Thread(target=self._send, daemon=True)
+            self._sender.start()
+        self._pending.put(curves)
+
+    def complete_curves(self, curves: Curves, key: str) -> None:
+        """Log the steps that the metric `key` still lacks."""
+        if self._sender is not None:
+            self._pending.put(None)
+            self._sender.join()
+            self._sender = None
+        logged = self.logged_steps(key)
+        self.log_curves({step: row for step, row in curves.items() if step not in logged})
+
+    def _send(self) -> None:
+        while True:
+            waiting = [self._pending.get()]
+            while not self._pending.empty():
+                waiting.append(self._pending.get())
+            if None in waiting:
+                return
+            with contextlib.suppress(Exception):  # `complete_curves` makes up for it
+                self.log_curves({step: row for curves in waiting if curves for step, row in curves.items()})
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator["Run"]:
+        """Ends the run with the status that the block's outcome calls for."""
+        try:
+            yield self
+        except BaseException as error:
+            if not isinstance(error, MlflowException):
+                self.log_tags({"error": redact(str(error))[:2000]})
+                self.client.set_terminated(self.id, "FAILED" if isinstance(error, Exception) else "KILLED")
+                raise
+            raise OpforgeError(f"MLflow failed during run {self.id}, which can be resumed: {error}") from None
+        self.client.set_terminated(self.id)
 
 
-@contextmanager
-def tracked_run(experiment: str, tags: Mapping[str, str]) -> Iterator[Run]:
+def start_run(experiment: str, tags: Mapping[str, str], name: str | None = None) -> Run:
     client = connect()
-    run = Run(client, client.create_run(_experiment_id(client, experiment), tags=dict(tags)).info.run_id)
+    return Run(client, client.create_run(_experiment_id(client, experiment), None, dict(tags), name).info.run_id)
+
+
+def find_run(run_id: str) -> Run:
+    client = connect()
     try:
-        yield run
-    except Exception as error:
-        client.set_tag(run.id, "opforge.error", str(error)[:2000])
-        client.set_terminated(run.id, "FAILED")
+        client.get_run(run_id)
+    except MlflowException as error:
+        if error.error_code in ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE"):
+            raise NotFoundError(f"There is no run '{run_id}' in this MLflow store.") from None
         raise
-    except BaseException:
-        client.set_terminated(run.id, "KILLED")
-        raise
-    client.set_terminated(run.id)
+    return Run(client, run_id)
+
+
+def unfinished_run(run_id: str, kind: str) -> tuple[Run, bytes]:
+    """A run of this kind that can be resumed, and its config."""
+    run = find_run(run_id)
+    if run.client.get_run(run_id).info.status == "FINISHED":
+        raise InputError(f"Run {run_id} has finished, so there is nothing to resume.")
+    config = run.read_file(CONFIG_FILE)
+    if config is None or run.tags.get("kind") != kind:
+        raise InputError(f"Run {run_id} cannot be resumed by `opforge {kind}`. Start a new run.")
+    return run, config
 
 
 def _experiment_id(client: MlflowClient, name: str) -> str:

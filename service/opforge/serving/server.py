@@ -12,7 +12,6 @@ from ray.serve._private import replica
 from opforge.cluster.config import ClusterConfig
 from opforge.cluster.session import ray_session
 from opforge.ports import LOOPBACK, check_port_is_free
-from opforge.registry.store import tracking_uri
 from opforge.runtime import keep_freed_memory
 from opforge.serving.app import create_app
 
@@ -49,7 +48,6 @@ def running_endpoint(port: int) -> Iterator[str]:
             ray_actor_options={
                 "num_cpus": session.cpus,
                 "num_gpus": session.gpus,
-                "runtime_env": {"env_vars": {"MLFLOW_TRACKING_URI": tracking_uri()}},
             },
         )
         serve.run(deployment.bind(session.cpus, session.embedded), name="opforge", logging_config=_QUIET)

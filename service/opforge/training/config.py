@@ -8,23 +8,30 @@ from opforge.config import Caseless, Config
 from opforge.data.config import DataConfig
 from opforge.models.backbone import AnyBackbone
 from opforge.training.lr2 import LR2Config
+from opforge.training.multiphysics import Form, MultiphysicsConfig
 
 
 class TrainConfig(Config):
+    """Keys left as None follow from the data."""
+
     epochs: int | None = Field(None, ge=1, le=1_000_000)
     """Of both LR² stages together."""
-    batch_size: int = Field(16, ge=1)
+    batch_size: int | None = Field(None, ge=1)
     """Over all workers."""
     optimizer: Annotated[Literal["adamw", "adam", "soap"], Caseless] | None = None
-    learning_rate: float = Field(1e-2, gt=0, le=1e30)
+    learning_rate: float | None = Field(None, gt=0, le=1e30)
     weight_decay: float | None = Field(None, ge=0)
     """By default it follows the training loss."""
     warmup: float = Field(0.1, ge=0, lt=1)
     """The fraction of training over which the learning rate rises. It then falls along a cosine."""
-    loss: Annotated[Literal["relative_l2", "mse"], Caseless] = "relative_l2"
+    loss: Annotated[Literal["relative_l2", "squared_relative_l2", "mse"], Caseless] = "relative_l2"
     loss_weight: float = Field(1.0, gt=0)
     """λ_mse, the weight of the data loss."""
     precision: Annotated[Literal["float32", "bfloat16"], Caseless] = "float32"
+    unroll: int = Field(1, ge=1, le=256)
+    """The steps that each training example is rolled out for, with gradients through all of them."""
+    input_noise: float = Field(0.0, ge=0, le=10)
+    """The spread of Gaussian noise on the input fields, as a fraction of each channel's own."""
     patience: int | None = Field(None, ge=1)
     """Ends a stage after this many epochs in which the validation error fell by less than `min_gain`."""
     min_gain: float = Field(1e-4, ge=0)
@@ -36,3 +43,8 @@ class Recipe(Config):
     model: AnyBackbone = Field(default_factory=dict)  # type: ignore[assignment]
     train: TrainConfig = TrainConfig()
     lr2: LR2Config = LR2Config()
+    multiphysics: MultiphysicsConfig | None = None
+
+    @property
+    def forms(self) -> tuple[Form, ...]:
+        return () if self.multiphysics is None or self.multiphysics.ratio == 0 else self.multiphysics.forms

@@ -4,14 +4,15 @@ import math
 import time
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from opforge.errors import DivergedError
 from opforge.runtime import keep_freed_memory
-from opforge.training.objective import Objective
-from opforge.training.optimizers import learning_rate, make_optimizer, set_schedule
+from opforge.training.checkpoints import Checkpoints
+from opforge.training.feed import Feed, Portion
+from opforge.training.objective import TERMS, Objective
+from opforge.training.optimizers import make_optimizer, set_schedule
 from opforge.training.problem import Problem
 from opforge.training.reporter import Reporter
 from opforge.training.state import TrainingState
@@ -27,82 +28,105 @@ class Trained:
     weights: dict[str, Tensor]
     stage1: dict[str, Tensor]
     metrics: dict[str, float]
+    history: dict[int, dict[str, float]]
 
 
-def fit(problem: Problem, reporter: Reporter, team: Team) -> Trained:
+def fit(problem: Problem, reporter: Reporter, team: Team, checkpoints: Checkpoints | None = None) -> Trained:
+    """Train from the latest of `checkpoints`, or from the start if there is none."""
     keep_freed_memory()
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(problem.recipe.seed)
-        return _Loop(problem, reporter, team).run()
+        return _Loop(problem, reporter, team, checkpoints).run()
 
 
 class _Loop:
-    def __init__(self, problem: Problem, reporter: Reporter, team: Team) -> None:
-        self.problem, self.reporter, self.team = problem, reporter, team
-        self.config = problem.recipe.train
-        self.epochs = self.config.epochs or 1
-        objective = Objective(problem, team)
-        self.state = TrainingState(objective, make_optimizer(objective, self.config))
+    def __init__(self, problem: Problem, reporter: Reporter, team: Team, checkpoints: Checkpoints | None) -> None:
+        self.problem, self.reporter, self.team, self.checkpoints = problem, reporter, team, checkpoints
+        self.recipe, self.config, self.epochs = problem.recipe, problem.recipe.train, problem.recipe.train.epochs or 1
+        self.feed, objective = Feed(problem, team), Objective(problem, team)
+        losses = torch.zeros(self.feed.steps_per_epoch, len(TERMS), device=problem.parts["train"].device)
+        self.state = TrainingState(objective, make_optimizer(objective, self.config), losses)
+        if checkpoints:
+            checkpoints.restore(self.state)
+        self.position, self.clock = self.state.position, time.monotonic()
 
     def run(self) -> Trained:
-        state, position, lr2 = self.state, self.state.position, self.problem.recipe.lr2
-        started = time.monotonic()
-        for stage, last_epoch in ((1, math.ceil(lr2.stage1_fraction * self.epochs)), (2, self.epochs)):
-            aligning = stage == 1 and lr2.weight > 0
+        state, position, lr2 = self.state, self.position, self.recipe.lr2
+        for last_epoch in (math.ceil(lr2.stage1_fraction * self.epochs), self.epochs)[position.stage - 1 :]:
+            aligning = position.stage == 1 and lr2.weight > 0
             while position.epoch < last_epoch and position.plateau_epochs != self.config.patience:
-                metrics = self.train_epoch(aligning)
-                metrics |= validate(state.objective, self.problem.parts["validation"], aligning)
+                metrics = self.train_epoch(aligning) | validate(
+                    state.objective, self.problem.parts["validation"], aligning
+                )
                 if not math.isfinite(metrics["val_rel_l2"]):
                     raise _diverged(f"The validation error is not finite after epoch {position.epoch + 1}.")
-                state.finish_epoch(metrics["train_loss"], metrics["val_rel_l2"], self.config.min_gain)
-                self.reporter.epoch(position.epoch, metrics | {"stage": stage})
+                state.finish_epoch(metrics, self.config.min_gain)
+                self.reporter.epoch(position.epoch, metrics)
+                self.checkpoint_if_due()
             state.finish_stage(last_epoch, aligning)
-        summary = {
-            "best_val_rel_l2": position.best_error,
-            "best_epoch": position.best_epoch,
-            "train_seconds": time.monotonic() - started,
-        }
-        return Trained(state.best, state.stage1, summary)
+        if self.checkpoints and self.team.rank == 0:  # so that a failure in what follows loses no training
+            self.checkpoints.save(state)
+        summary = {"best_val_rel_l2": position.best_error, "best_epoch": position.best_epoch}
+        summary |= {f"train_{name}": total for name, total in position.totals.items()}
+        return Trained(state.best, state.stage1, summary, position.history)
 
     def train_epoch(self, aligning: bool) -> dict[str, float]:
-        objective, optimizer, epoch = self.state.objective, self.state.optimizer, self.state.position.epoch
-        examples, size = self.problem.parts["train"], self.config.batch_size
-        plan = examples.shuffled(size, np.random.default_rng([self.problem.recipe.seed, epoch]))
-        batches = examples.batches(self.team.share(len(indices)).of(indices) for indices in plan)
-        losses = torch.zeros(len(plan), 2, device=examples.device)
-        metrics = {}
-        for step, (indices, batch) in enumerate(zip(plan, batches, strict=True)):
-            progress = (epoch + (step + 0.5) / len(plan)) / self.epochs
-            set_schedule(optimizer, self.config, progress, self.state.position.last_loss)
-            data_loss, nce_loss = objective(batch, self.team.share(len(indices)), aligning)
-            if nce_loss is not None and step == 0:
-                metrics["lr2_gradient_share"] = objective.gradient_share(data_loss, nce_loss)
-            optimizer.zero_grad()
-            objective.total(data_loss, nce_loss).backward()
-            self.team.sum_gradients(objective.parameters())
-            optimizer.step()
-
-            losses[step, 0] = data_loss.detach()
-            if nce_loss is not None:
-                losses[step, 1] = nce_loss.detach() / self.team.size
-            if (step + 1) % _STEPS_PER_CHECK == 0:
-                self.mean_losses(losses)
+        position, multiphysics = self.position, self.recipe.multiphysics
+        joint = bool(self.problem.forms and multiphysics and position.epoch < multiphysics.joint_fraction * self.epochs)
+        for portions in self.feed.epoch(position.epoch, position.step, joint):
+            progress = (position.epoch + (position.step + 0.5) / self.feed.steps_per_epoch) / self.epochs
+            set_schedule(self.state.optimizer, self.config, progress, position.last_loss)
+            self.train_step(portions, aligning)
+            if position.step % _STEPS_PER_CHECK == 0:
+                self.check_losses()
+            self.checkpoint_if_due()
             self.reporter.progress(progress, self.status())
-        metrics["train_loss"], nce = self.mean_losses(losses)
-        metrics["learning_rate"] = learning_rate(self.config, progress)
-        return metrics | ({"lr2_loss": nce} if aligning else {})
+        self.check_losses()
+        means = zip(TERMS, self.state.losses.mean(dim=0).tolist(), (True, joint, aligning), strict=True)
+        metrics = {name: mean for name, mean, active in means if active}
+        metrics |= {"stage": position.stage, "learning_rate": self.state.optimizer.param_groups[0]["lr"]}
+        return metrics | ({"lr2_gradient_share": position.gradient_share} if aligning else {})
 
-    def mean_losses(self, losses: Tensor) -> list[float]:
-        losses = self.team.sum(losses)
-        if broken := (~losses.isfinite()).nonzero()[:1, 0].tolist():
-            epoch = self.state.position.epoch + 1
-            raise _diverged(f"The loss stopped being finite in epoch {epoch}, step {broken[0] + 1}.")
-        return losses.mean(dim=0).tolist()
+    def train_step(self, portions: list[Portion], aligning: bool) -> None:
+        objective, optimizer, position = self.state.objective, self.state.optimizer, self.position
+        # For a backbone with dropout: a resumed run draws what the unbroken one would have.
+        torch.default_generator.manual_seed(
+            abs(hash((self.recipe.seed, position.epoch, position.step, self.team.rank)))
+        )
+        terms = objective(portions, aligning)
+        if aligning and position.step == 0:
+            position.gradient_share = objective.gradient_share(terms)
+        optimizer.zero_grad()
+        objective.total(terms).backward()
+        losses = self.state.losses[position.step]
+        for name, value in terms.items():
+            losses[TERMS.index(name)] = value.detach()
+        self.team.sum_gradients(objective.parameters(), along_with=losses)
+        optimizer.step()
+
+        position.step += 1
+        position.totals["steps"] += 1
+        position.totals["examples"] += portions[0].share.total
+        position.totals["basic_examples"] += sum(portion.share.total for portion in portions[1:])
+
+    def checkpoint_if_due(self) -> None:
+        self.position.totals["seconds"] += (now := time.monotonic()) - self.clock
+        self.clock = now
+        if (
+            self.checkpoints
+            and self.team.rank == 0
+            and self.checkpoints.is_due(self.state)
+            and self.state.losses.isfinite().all()
+        ):
+            self.checkpoints.save(self.state)
+
+    def check_losses(self) -> None:
+        if broken := (~self.state.losses.isfinite()).nonzero()[:1, 0].tolist():
+            raise _diverged(f"The loss stopped being finite in epoch {self.position.epoch + 1}, step {broken[0] + 1}.")
 
     def status(self) -> str:
-        position = self.state.position
-        best = f", best validation error {position.best_error:.4g}" if position.best_epoch else ""
-        return f"epoch {position.epoch + 1}/{self.epochs}{best}"
+        best = f", best validation error {self.position.best_error:.4g}" if self.position.best_epoch else ""
+        return f"epoch {self.position.epoch + 1}/{self.epochs}{best}"
 
 
 def _diverged(when: str) -> DivergedError:

@@ -2,6 +2,7 @@
 
 from itertools import pairwise
 
+import torch
 from pydantic import Field
 from torch import Tensor, nn
 
@@ -33,13 +34,14 @@ class Encoders(nn.Module):
             self.convolutions.extend([convolution(before, after, 3, stride=2, padding=1), nn.GELU()])
         self.from_truth = _mlp(_CONVOLUTION_WIDTHS[-1], config.latent_size)
 
-    def forward(self, features: Tensor, truth: Tensor) -> tuple[Tensor, Tensor]:
-        """The codes z_v and z_u of channels-last features and normalised truth."""
+    def forward(self, features: Tensor, truth: Tensor) -> Tensor:
+        """The codes z_v and z_u of channels-last features and normalised truth, as (batch, 2, latent)."""
         convolved = self.convolutions(truth.movedim(-1, 1))
-        return (
-            self.from_features(features.flatten(1, -2).mean(dim=1)).float(),
-            self.from_truth(convolved.flatten(2).mean(dim=2)).float(),
+        z_v, z_u = (
+            self.from_features(features.flatten(1, -2).mean(dim=1)),
+            self.from_truth(convolved.flatten(2).mean(dim=2)),
         )
+        return torch.stack([z_v, z_u], dim=1).float()
 
 
 def _mlp(inputs: int, outputs: int) -> nn.Module:

@@ -28,15 +28,13 @@ def make_optimizer(objective: Objective, config: TrainConfig) -> torch.optim.Opt
 
 def set_schedule(optimizer: torch.optim.Optimizer, config: TrainConfig, progress: float, last_loss: float) -> None:
     for group in optimizer.param_groups:
-        group["lr"] = learning_rate(config, progress)
+        group["lr"] = (config.learning_rate or 0) * _rate_factor(config.warmup, progress)
         group["weight_decay"] = _weight_decay(config, group["bulk"], last_loss)
 
 
-def learning_rate(config: TrainConfig, progress: float) -> float:
+def _rate_factor(warmup: float, progress: float) -> float:
     """One schedule over both stages, so that LR² and its control differ in the loss alone."""
-    if progress < config.warmup:
-        return config.learning_rate * progress / config.warmup
-    return config.learning_rate * (1 + math.cos(math.pi * (progress - config.warmup) / (1 - config.warmup))) / 2
+    return progress / warmup if progress < warmup else (1 + math.cos(math.pi * (progress - warmup) / (1 - warmup))) / 2
 
 
 def _weight_decay(config: TrainConfig, bulk: bool, last_loss: float) -> float:
@@ -45,5 +43,5 @@ def _weight_decay(config: TrainConfig, bulk: bool, last_loss: float) -> float:
     if config.optimizer == "adam":  # its decay joins the gradient, on quite another scale
         return 0.0
     # As in ridge regression, noisy data needs a strong pull and clean data almost none. The loss tells which it is.
-    squared_loss = last_loss if config.loss == "mse" else last_loss**2
+    squared_loss = last_loss**2 if config.loss == "relative_l2" else last_loss
     return min(_DECAY_PER_SQUARED_LOSS * squared_loss, _MOST_DECAY) if bulk else _LIGHT_DECAY

@@ -1,23 +1,29 @@
 """A recipe made concrete: its data opened and checked, and every default filled in."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import torch
 
+from opforge.data.augmentation import choose_symmetries
 from opforge.data.dataset import Dataset
-from opforge.data.examples import Examples
+from opforge.data.examples import Batch, Examples
 from opforge.data.roles import conform, derive_task
 from opforge.data.splits import Part, split
 from opforge.data.task import Task
-from opforge.models.normaliser import Moments
-from opforge.training.config import Recipe
+from opforge.errors import InputError
+from opforge.models.operator import Operator
+from opforge.physics.symmetry import Symmetry
+from opforge.training.config import Recipe, TrainConfig
+from opforge.training.multiphysics import Form
 
 _DEFAULT_STEPS = 3000
-_DEFAULT_EPOCH_RANGE = (5, 300)
-_STATISTICS_CELLS = 1 << 20
+_DEFAULT_EPOCH_RANGE = (4, 300)
+_DEFAULT_BATCH_CELLS, _DEFAULT_BATCH_RANGE = 1 << 16, (4, 16)
+_FINE_TUNING_SLOWDOWN = 5
+_STATISTICS_CELLS, _FEWEST_STATISTICS_EXAMPLES = 1 << 20, 128
 
 
 @dataclass(frozen=True)
@@ -26,45 +32,75 @@ class Problem:
     task: Task
     dataset: Dataset
     parts: dict[str, Examples]
-
-    @property
-    def statistics_sample(self) -> np.ndarray:
-        """The training examples that normalisation is taken from."""
-        return self.parts["train"].spread(max(128, _STATISTICS_CELLS // self.task.grid.cells))
-
-    @cached_property
-    def target_rms(self) -> torch.Tensor:
-        """The typical size of each predicted channel, in float64; never zero."""
-        moments = Moments()
-        for batch in self.parts["train"].sweep(self.statistics_sample):
-            moments.add(batch.targets, self.task.inside(batch.inputs))
-        size = torch.hypot(*moments.mean_and_std())
-        return torch.where(size > 0, size, 1.0)
+    forms: list[Examples]
+    symmetries: tuple[Symmetry, ...]
+    initial: Operator | None
 
 
-def prepare(recipe: Recipe, device: torch.device) -> Problem:
-    """Open the data, and refuse settings that do not fit it."""
-    data = recipe.data
+def statistics_batches(examples: Examples) -> Iterator[Batch]:
+    """A bounded, seeded sample, so that streamed data needs no full pass before training."""
+    return examples.sweep(
+        examples.spread(max(_FEWEST_STATISTICS_EXAMPLES, _STATISTICS_CELLS // examples.task.grid.cells))
+    )
+
+
+def prepare(recipe: Recipe, device: torch.device, initial: Operator | None = None) -> Problem:
+    """Open the data, and refuse settings that do not fit it. `initial` is a model to fine-tune."""
+    data, unroll = recipe.data, recipe.train.unroll
     assert data.uri is not None
-    task, dataset = derive_task(data.open(data.uri), data)
-    model = recipe.model.resolve(task.grid)
-    window = task.history + 1 if task.state else 0
-    parts = {
-        name: Examples(dataset, task, part, device, data.memory)
-        for name, part in split(dataset, data.split, window, hold_out_test=data.test is None).items()
-    }
+    if initial is None:
+        task, dataset = derive_task(data.open(data.uri), data)
+        model = recipe.model.resolve(task.grid)
+    else:
+        task, model, dataset = initial.task, initial.spec.model, conform(data.open(data.uri), initial.task)
+    if unroll > 1 and not task.state:
+        raise InputError(f"train.unroll is set, but {dataset.uri} has no evolving field.")
+    with torch.device("meta"):  # costs nothing, and lets the backbone refuse the task now
+        model.build(task)
+
+    def examples(source: Dataset, part: Part, steps: int = 1) -> Examples:
+        return Examples(source, task, part, device, data.memory, steps)
+
+    divided = split(dataset, data.split, task.history + unroll if task.state else 0, hold_out_test=data.test is None)
+    parts = {name: examples(dataset, part, unroll if name == "train" else 1) for name, part in divided.items()}
     if data.test is not None:
         test = conform(data.open(data.test), task)
-        parts["test"] = Examples(test, task, Part.whole(test), device, data.memory)
+        parts["test"] = examples(test, Part.whole(test))
+    forms = []
+    for form in recipe.forms:
+        source = conform(data.open(str(form.uri)), task)
+        forms.append(examples(source, _form_part(recipe, form, source, len(divided["train"].samples)), unroll))
 
-    steps = math.ceil(len(parts["train"]) / recipe.train.batch_size)
-    epochs = recipe.train.epochs or int(np.clip(round(_DEFAULT_STEPS / steps), *_DEFAULT_EPOCH_RANGE))
-    # SOAP's preconditioning pays while the weights are few.
-    optimizer = "soap" if len(task.grid.axes) == 1 else "adamw"
     roles = {key: tuple(getattr(task, key)) for key in ("state", "inputs", "targets", "params")}
     resolved = recipe.replace(
         model=model,
-        train=recipe.train.replace(epochs=epochs, optimizer=recipe.train.optimizer or optimizer),
+        train=_with_defaults(
+            recipe.train, parts["train"], model.LEARNING_RATE / (_FINE_TUNING_SLOWDOWN if initial else 1)
+        ),
         data=data.replace(**roles, history=task.history or None, periodic=task.grid.periodic),
     )
-    return Problem(resolved, task, dataset, parts)
+    return Problem(resolved, task, dataset, parts, forms, choose_symmetries(dataset, task, data), initial)
+
+
+def _form_part(recipe: Recipe, form: Form, source: Dataset, full_samples: int) -> Part:
+    assert recipe.multiphysics is not None
+    ratio = recipe.multiphysics.ratio
+    count = form.samples or (source.samples if ratio is None else max(1, round(ratio * full_samples)))
+    if count > source.samples:
+        raise InputError(
+            f"{source.uri} has {source.samples} samples, but multiphysics asks for {count}. Lower its ratio."
+        )
+    return Part(np.arange(count), Part.whole(source).frames)
+
+
+def _with_defaults(config: TrainConfig, examples: Examples, learning_rate: float) -> TrainConfig:
+    grid = examples.task.grid
+    batch_size = config.batch_size or int(np.clip(_DEFAULT_BATCH_CELLS // grid.cells, *_DEFAULT_BATCH_RANGE))
+    steps = math.ceil(len(examples) / batch_size)
+    return config.replace(
+        batch_size=batch_size,
+        epochs=config.epochs or int(np.clip(round(_DEFAULT_STEPS / steps), *_DEFAULT_EPOCH_RANGE)),
+        # SOAP's preconditioning pays while the weights are few.
+        optimizer=config.optimizer or ("soap" if len(grid.axes) == 1 else "adamw"),
+        learning_rate=config.learning_rate or learning_rate,
+    )

@@ -51,12 +51,15 @@ class Team:
         dist.all_reduce(everyone)
         return torch.cat([everyone[: share.start], rows, everyone[share.stop :]])
 
-    def sum_gradients(self, parameters: Iterable[nn.Parameter]) -> None:
+    def sum_gradients(self, parameters: Iterable[nn.Parameter], along_with: Tensor) -> None:
+        """In one exchange, which also sums the vector `along_with` in place."""
         if self.size == 1:
             return
         gradients = {parameter: parameter.grad for parameter in parameters if parameter.grad is not None}
-        flat = torch.cat([gradient.reshape(-1) for gradient in gradients.values()])
+        flat = torch.cat([gradient.reshape(-1) for gradient in gradients.values()] + [along_with])
         dist.all_reduce(flat)
+        flat, summed_along = flat.split([len(flat) - len(along_with), len(along_with)])
+        along_with.copy_(summed_along)
         for parameter, summed in zip(gradients, flat.split([p.numel() for p in gradients]), strict=True):
             parameter.grad = summed.view(parameter.shape)
 

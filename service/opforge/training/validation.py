@@ -15,14 +15,15 @@ def validate(objective: Objective, examples: Examples, aligning: bool) -> dict[s
     network, team = objective.network, objective.team
     chosen = examples.spread(_MOST_EXAMPLES)
     share = team.share(len(chosen))
-    typical = float(rms(objective.target_rms[None].double()))
+    typical = float(rms(objective.target_sizes[:1].double()))
     errors, codes = [], []
     objective.eval()
     for batch in examples.sweep(share.of(chosen)):
         features = network.features(batch.inputs)
-        errors.append(relative_l2(network.fields(features, batch.inputs), batch.targets, typical))
-        if aligning and objective.encoders:
-            codes.append(torch.stack(objective.encoders(features, network.normalised_targets(batch)), dim=1))
+        prediction = network.decode(network.outputs(features, batch.inputs, network.head), batch.inputs, network.head)
+        errors.append(relative_l2(prediction, batch.targets, typical))
+        if aligning:
+            codes.append(objective.codes(features, batch))
     objective.train()
     scores = {"val_rel_l2": float(team.gather(torch.cat(errors), share).mean())}
     if codes:

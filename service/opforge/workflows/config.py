@@ -2,10 +2,13 @@
 
 import re
 from pathlib import PurePosixPath
+from typing import Any, Self
 
-from pydantic import field_validator
+from pydantic import field_validator, model_validator
 
 from opforge.cluster.config import ClusterConfig
+from opforge.errors import redact
+from opforge.training.checkpoints import CheckpointConfig
 from opforge.training.config import Recipe
 
 _MODEL_NAME = "[A-Za-z0-9][A-Za-z0-9_.-]{0,99}"
@@ -14,7 +17,10 @@ _MODEL_NAME = "[A-Za-z0-9][A-Za-z0-9_.-]{0,99}"
 class RunConfig(Recipe):
     name: str | None = None
     """Of the registered model and the MLflow experiment. By default, of the equation or the data file."""
+    init: str | None = None
+    """A model to fine-tune. Its `model` section and its fields replace the config's."""
     cluster: ClusterConfig = ClusterConfig()
+    checkpoint: CheckpointConfig = CheckpointConfig()
 
     @field_validator("name")
     @classmethod
@@ -24,6 +30,14 @@ class RunConfig(Recipe):
                 f"use up to 100 ASCII letters, digits, '.', '-' and '_', led by a letter or digit; got {name!r:.120}"
             )
         return name
+
+    @model_validator(mode="after")
+    def _holds_no_secret(self) -> Self:
+        basic: Any = self.multiphysics.data if self.multiphysics else ()
+        for uri in filter(None, (self.data.uri, self.data.test, *basic, *(form.uri for form in self.forms))):
+            if redact(uri) != uri:
+                raise ValueError(f"{redact(uri)} holds a secret, and configs are logged. Pass it in the environment.")
+        return self
 
     @property
     def model_name(self) -> str:

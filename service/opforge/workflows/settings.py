@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from ruamel.yaml import YAML, YAMLError
 from ruamel.yaml.constructor import SafeConstructor
 
-from opforge.config import fold
+from opforge.config import fold, match_name
 from opforge.errors import InputError, NotFoundError, suggest
 from opforge.storage import locate
 
@@ -47,11 +47,12 @@ def load_settings(source: Source, overrides: Iterable[str] = ()) -> dict[str, An
         settings = copy.deepcopy(dict(source or {}))
     else:
         settings = _read(str(source))
+    settings = _extended(settings)
     for override in overrides:
         key, equals, text = override.partition("=")
         if not equals or not key.strip():
             raise InputError(f"'{override}' is not a setting. Write key=value, such as train.epochs=20.")
-        set_key(settings, key, _parse(text, key) if text.strip() != "-" else text)
+        set_key(settings, key, parse_yaml(text, key) if text.strip() != "-" else text)
     return settings
 
 
@@ -67,6 +68,27 @@ def set_key(settings: dict[str, Any], dotted: str, value: Any) -> None:
     settings[_spelled_as_in(settings, last)] = value
 
 
+def _extended(settings: dict[str, Any]) -> dict[str, Any]:
+    """With `extends: PRESET` replaced by that preset's keys, beneath the config's own."""
+    preset = settings.pop(_spelled_as_in(settings, "extends"), None)
+    if preset is None:
+        return settings
+    return _merged(load_settings(presets()[match_name(str(preset), presets(), "preset")]), settings)
+
+
+def _merged(base: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    for key, value in changes.items():
+        key = _spelled_as_in(base, key)
+        # A section that names another backbone or equation starts afresh.
+        nested = (
+            isinstance(value, Mapping)
+            and isinstance(base.get(key), dict)
+            and not {"backbone", "equation"} & value.keys()
+        )
+        base[key] = _merged(base[key], value) if nested else value
+    return base
+
+
 def _spelled_as_in(settings: Mapping[str, Any], key: str) -> str:
     return key if key in settings else next((known for known in settings if fold(known) == fold(key)), key)
 
@@ -80,13 +102,13 @@ def _read(source: str) -> dict[str, Any]:
         filesystem, path = locate(known[source.lower()])
     if filesystem.size(path) > _MAX_BYTES or path.endswith((".pt", ".npy", ".npz", ".h5", ".hdf5", ".nc", ".mat")):
         raise InputError(f"{source} is not a YAML config of at most {_MAX_BYTES:,} bytes. Pass data with --data.")
-    settings = _parse(filesystem.cat_file(path), source)
+    settings = parse_yaml(filesystem.cat_file(path), source)
     if not isinstance(settings, dict | None):
         raise InputError(f"{source} must hold keys and values, such as `seed: 0`.")
     return settings or {}
 
 
-def _parse(text: str | bytes, origin: str) -> Any:
+def parse_yaml(text: str | bytes, origin: str) -> Any:
     try:
         yaml = YAML(typ="safe", pure=True)
         yaml.Constructor = _AsTyped

@@ -1,19 +1,118 @@
-"""Turning a config's data into files that every worker can open."""
+"""Turning a recipe's data into files that every worker can open."""
+
+import json
+import math
+import time
+from typing import TypeVar
 
 from opforge.cluster.config import ClusterConfig
-from opforge.data.config import DataConfig
-from opforge.data.simulation import cache_name
+from opforge.data.dataset import Dataset
+from opforge.data.simulation import batch_size, cache_name
 from opforge.data.splits import held_out_counts
-from opforge.storage import absolute, storage_uri
+from opforge.errors import InputError
+from opforge.physics.equation import Equation
+from opforge.physics.sampling import solve_samples
+from opforge.runtime import best_device, keep_freed_memory
+from opforge.storage import absolute, locate, reaching, storage_uri, write_atomically
+from opforge.training.config import Recipe
+from opforge.training.multiphysics import Form, split_budget
 from opforge.workflows.simulate import run_simulation
 
+AnyRecipe = TypeVar("AnyRecipe", bound=Recipe)
+_SHORTEST_TIMING = 0.5
 
-def materialise(data: DataConfig, cluster: ClusterConfig) -> DataConfig:
+
+def freeze(recipe: AnyRecipe) -> AnyRecipe:
+    """With absolute paths and measured costs, so that it means the same anywhere and at any time."""
+    data, multiphysics = recipe.data, recipe.multiphysics and recipe.multiphysics.spelled_out()
+    if multiphysics and multiphysics.ratio != 0:
+        multiphysics = multiphysics.replace(forms=[_frozen_form(form, data.simulate) for form in multiphysics.forms])
+    if multiphysics and multiphysics.budget and data.simulate is None:
+        raise InputError("multiphysics.budget divides simulations, so it needs data.simulate. For files, set a ratio.")
     data = data.replace(uri=data.uri and absolute(data.uri), test=data.test and absolute(data.test))
-    if data.simulate is None:
-        return data
-    # Held-out samples are extra, and come first, so that they stay the same when `samples` changes.
-    counts = held_out_counts(data.split, data.simulate.samples, hold_out_test=data.test is None)
-    equation = data.simulate.replace(samples=data.simulate.samples + sum(counts.values()))
-    dataset = run_simulation(equation, storage_uri("datasets", cache_name(equation)), cluster)
-    return data.replace(uri=dataset.uri, simulate=None, split=data.split.replace(**counts, shuffle=False))
+    return recipe.replace(data=data, multiphysics=multiphysics)
+
+
+def materialise(
+    recipe: AnyRecipe, cluster: ClusterConfig, *, with_forms: bool = True, any_ratio: bool = False, here: bool = False
+) -> AnyRecipe:
+    """A frozen recipe with its simulations run, or found in storage, and named by URI.
+
+    `any_ratio` simulates enough for every way to divide the budget, so that the trials of a search share
+    their data. Each uses the first samples, which are the ones that it would have simulated itself.
+    """
+    equation, multiphysics, data = recipe.data.simulate, recipe.multiphysics, recipe.data
+    if equation is None:
+        return recipe if with_forms else recipe.replace(multiphysics=None)
+    budget = (multiphysics and multiphysics.budget) or equation.samples
+    full, forms = _spend(budget, recipe)
+    for number, form in enumerate(forms if with_forms else ()):
+        if form.uri is None:
+            count = max(form.samples or 1, math.ceil(any_ratio * budget * (form.cost or 1)))
+            # Another seed, so that no form starts from the initial state of a held-out sample.
+            cheap = _cheaper(equation, form).replace(samples=count, seed=equation.seed + (number + 1 << 32))
+            forms[number] = form.replace(uri=simulated(cheap, cluster, here).uri)
+    # Held-out samples are extra and come first, so they are the same however the budget is divided.
+    counts = held_out_counts(data.split, int(budget), hold_out_test=data.test is None)
+    total = (int(budget) if any_ratio else full) + sum(counts.values())
+    split = data.split.replace(**counts, train=min(full, data.split.train or full), shuffle=False)
+    return recipe.replace(
+        data=data.replace(
+            uri=simulated(equation.replace(samples=total), cluster, here).uri, simulate=None, split=split
+        ),
+        multiphysics=multiphysics.replace(forms=forms) if multiphysics and forms and with_forms else None,
+    )
+
+
+def simulated(equation: Equation, cluster: ClusterConfig, here: bool = False) -> Dataset:
+    return run_simulation(equation, storage_uri("datasets", cache_name(equation)), cluster, here)
+
+
+def _spend(budget: float, recipe: Recipe) -> tuple[int, list[Form]]:
+    """The full simulations, and the forms with their sample counts. A user's files cost nothing."""
+    costs = [form.cost for form in recipe.forms if form.uri is None and form.cost]
+    full, counts = split_budget(budget, costs, recipe.multiphysics.ratio if recipe.multiphysics else None)
+    if min([full, *counts]) < 1:
+        raise InputError(
+            f"A budget of {budget:g} buys {full} full and {counts} basic simulations. "
+            "Raise it, or change multiphysics.ratio."
+        )
+    return full, [form if form.uri else form.replace(samples=counts.pop(0)) for form in recipe.forms]
+
+
+def _cheaper(equation: Equation, form: Form) -> Equation:
+    try:
+        return equation.replace(terms=form.terms, coarse=form.coarse)
+    except InputError as error:
+        raise InputError(f"multiphysics.forms: {error}") from None
+
+
+def _frozen_form(form: Form, equation: Equation | None) -> Form:
+    if form.uri is not None:
+        return form.replace(uri=absolute(form.uri))
+    if equation is None:
+        raise InputError("Multiphysics training on files needs the basic form's file too. Set multiphysics.data=URI.")
+    if form.samples is not None:
+        raise InputError(
+            "multiphysics.forms: `samples` is for files. The ratio and the budget decide what is simulated."
+        )
+    cheap = _cheaper(equation, form)
+    return form.replace(cost=form.cost or float(f"{_seconds_per_sample(equation) / _seconds_per_sample(cheap):.2g}"))
+
+
+def _seconds_per_sample(equation: Equation) -> float:
+    """Measured once and kept, so that runs which are compared divide their budgets alike."""
+    uri = storage_uri("costs", f"{cache_name(equation.replace(samples=1, seed=0))}.json")
+    filesystem, path = locate(uri)
+    with reaching(uri):
+        if filesystem.exists(path):
+            return json.loads(filesystem.cat_file(path))["seconds_per_sample"]
+    keep_freed_memory()
+    device = best_device()
+    numbers, timings = range(batch_size(equation, device)), list[float]()
+    while len(timings) < 2 or sum(timings) < _SHORTEST_TIMING:
+        started = time.perf_counter()
+        solve_samples(equation, numbers, device)
+        timings.append(time.perf_counter() - started)
+    write_atomically(uri, json.dumps({"seconds_per_sample": min(timings) / len(numbers)}).encode())
+    return min(timings) / len(numbers)

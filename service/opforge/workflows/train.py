@@ -1,114 +1,126 @@
 """Train, evaluate and register."""
 
-import tempfile
-from dataclasses import dataclass
-from pathlib import Path
+from typing import Any
 
 import torch
-from safetensors.torch import save_file
 
-import opforge
+from opforge.cluster.config import require_shared_services
 from opforge.console import ShowProgress, progress, say
-from opforge.evaluation.figures import prediction_figure
-from opforge.evaluation.scores import sample_errors
-from opforge.metrics.errors import rms
-from opforge.models.operator import FORMAT_VERSION, Operator, OperatorSpec
+from opforge.errors import InputError
+from opforge.models.operator import Operator
 from opforge.physics.grid import format_shape
-from opforge.registry.models import register
-from opforge.registry.runs import Run, tracked_run
+from opforge.registry.models import pinned
+from opforge.registry.runs import Run, start_run, unfinished_run
 from opforge.runtime import best_device
-from opforge.training.loop import Trained, fit
+from opforge.storage import remove_folder, storage_uri
+from opforge.training.checkpoints import Checkpoints
+from opforge.training.loop import fit
 from opforge.training.problem import Problem, prepare
 from opforge.training.team import Team
 from opforge.workflows.config import RunConfig
-from opforge.workflows.settings import Source, load_settings
-from opforge.workflows.sources import materialise
+from opforge.workflows.load import load
+from opforge.workflows.publish import TrainResult, origin, publish
+from opforge.workflows.settings import Source, load_settings, parse_yaml
+from opforge.workflows.sources import freeze, materialise
 
-_FIGURE = "figures/predictions.png"
-
-
-@dataclass(frozen=True)
-class TrainResult:
-    run_id: str
-    model_uri: str
-    metrics: dict[str, float]
-    figure: str
+_FREE_ON_RESUME = {"cluster", "checkpoint"}
 
 
-def train(config: Source = None, *overrides: str) -> TrainResult:
-    """`config` is a YAML path, a preset's name or a mapping; `overrides` are `key=value` strings."""
-    asked = RunConfig.parse(load_settings(config, overrides))
-    cluster, name = asked.cluster, asked.model_name
-    device = torch.device("cpu") if cluster.uses_ray else best_device(cluster.gpu)
-    problem = prepare(asked.replace(name=name, data=materialise(asked.data, cluster)), device)
-    for examples in problem.parts.values():
+def train(config: Source = None, *overrides: str, resume: str | None = None) -> TrainResult:
+    """`config` is a YAML path, a preset's name or a mapping; `overrides` are `key=value` strings.
+
+    `resume` continues the run with that ID from its last checkpoint, with its own config.
+    """
+    require_shared_services()
+    run, asked = (
+        (None, RunConfig.parse(load_settings(config, overrides)))
+        if resume is None
+        else reopen(resume, "train", RunConfig, config, overrides)
+    )
+    asked = freeze(asked.replace(name=asked.model_name, init=asked.init and pinned(asked.init)))
+    problem = open_problem(asked, materialise(asked, asked.cluster))
+    for examples in (*problem.parts.values(), *problem.forms):
         examples.load()
     say(_summary(problem))
-    provenance = {"opforge_version": opforge.__version__, "data_fingerprint": problem.dataset.fingerprint}
-    tags = provenance | {
-        "test_data_fingerprint": problem.parts["test"].dataset.fingerprint,
-        "runner": "ray-train" if cluster.uses_ray else "local",
-    }
-    with tracked_run(name, tags) as run:
-        run.log_config(_repeatable(problem, asked))
-        with progress(f"Training {name}") as show:
-            reporter = _RunReporter(run, show)
-            if cluster.uses_ray:
-                from opforge.cluster.train import fit_on_ray
 
-                trained = fit_on_ray(problem.recipe, cluster, reporter)
-            else:
-                trained = fit(problem, reporter, Team())
-            show(1.0, "done")
-        spec = OperatorSpec(model=problem.recipe.model, task=problem.task, provenance=provenance | {"run_id": run.id})
-        operator = Operator(spec, trained.weights, device)
-        metrics = trained.metrics | _test(run, operator, problem) | {"parameters": operator.parameter_count}
-        run.log_metrics(metrics)
-        _keep_stage1(run, trained)
-        return TrainResult(run.id, register(run, operator, name), reporter.alignment | metrics, run.artifact(_FIGURE))
+    resolved = repeatable(problem, asked)
+    if run is None:
+        run = start_run(
+            asked.model_name,
+            origin(problem) | {"kind": "train", "runner": "ray-train" if asked.cluster.uses_ray else "local"},
+        )
+        run.log_tags({"checkpoints": storage_uri("checkpoints", run.id)})
+        run.log_config(resolved)
+    elif any(run.tags[key] != value for key, value in origin(problem).items() if key.endswith("fingerprint")):
+        raise InputError(f"The data has changed since run {run.id} started, so it cannot resume. Start a new run.")
+    checkpoints = Checkpoints(run.tags["checkpoints"], asked.checkpoint, problem.dataset.fingerprint)
+    say(f"Run {run.id}. If it is stopped, continue it with `opforge train --resume {run.id}`.")
+    with run.running(), progress(f"Training {asked.name}") as show:
+        reporter = _RunReporter(run, show, skip=run.logged_steps("val_rel_l2") if resume else set())
+        if asked.cluster.uses_ray:
+            from opforge.cluster.train import fit_on_ray
+
+            trained = fit_on_ray(problem.recipe, problem.initial, asked.cluster, reporter, checkpoints)
+        else:
+            trained = fit(problem, reporter, Team(), checkpoints)
+        show(1.0, "evaluating")
+        run.complete_curves(trained.history, "val_rel_l2")
+        result = publish(run, asked.model_name, problem, trained, resolved)
+    remove_folder(checkpoints.folder)
+    return result
+
+
+def reopen(run_id: str, kind: str, schema: type[Any], config: Source, overrides: tuple[str, ...]) -> tuple[Run, Any]:
+    """An unfinished run and its config, in which only where it runs may change."""
+    changes = load_settings(config, overrides)
+    if fixed := [key for key in changes if key.lower() not in _FREE_ON_RESUME]:
+        raise InputError(
+            f"A resumed run keeps its config, so '{fixed[0]}' cannot be set. Only cluster and checkpoint can."
+        )
+    run, logged = unfinished_run(run_id, kind)
+    settings = parse_yaml(logged, f"the config of run {run_id}")
+    for section, values in changes.items():
+        settings[section.lower()] |= values
+    asked = schema.parse(settings)
+    run.client.update_run(run_id, "RUNNING")
+    return run, asked
+
+
+def open_problem(asked: RunConfig, materialised: RunConfig) -> Problem:
+    device = torch.device("cpu") if asked.cluster.uses_ray else best_device(asked.cluster.gpu)
+    initial: Operator | None = load(asked.init) if asked.init else None
+    return prepare(materialised, device, initial)
+
+
+def repeatable(problem: Problem, asked: RunConfig) -> dict[str, Any]:
+    """The resolved config. It names the simulations, not the cache that another machine lacks."""
+    recipe = problem.recipe
+    if asked.data.simulate:
+        data = recipe.data.replace(uri=None, simulate=asked.data.simulate, split=asked.data.split)
+        recipe = recipe.replace(data=data, multiphysics=asked.multiphysics)
+    return recipe.model_dump(mode="json")
 
 
 class _RunReporter:
-    def __init__(self, run: Run, show: ShowProgress) -> None:
-        self.run, self.show = run, show
-        self.alignment: dict[str, float] = {}
+    def __init__(self, run: Run, show: ShowProgress, skip: set[int]) -> None:
+        self.run, self.show, self.skip = run, show, skip
 
     def progress(self, fraction: float, status: str) -> None:
         self.show(fraction, status)
 
     def epoch(self, number: int, metrics: dict[str, float]) -> None:
-        self.run.log_metrics(metrics, number)
-        self.alignment |= {key: value for key, value in metrics.items() if key.startswith("lr2_")}
+        if number not in self.skip:  # after a recovery, the epochs since the checkpoint come again
+            self.skip.add(number)
+            self.run.send_later({number: metrics})
 
 
 def _summary(problem: Problem) -> str:
     task = problem.task
-    counts = ", ".join(f"{len(examples)} {name}" for name, examples in sorted(problem.parts.items()))
+    counts = [f"{len(examples)} {name}" for name, examples in sorted(problem.parts.items())]
+    counts += [f"{len(examples)} basic" for examples in problem.forms]
     periodic = ", ".join(axis.name for axis in task.grid.axes if axis.periodic)
     return (
         f"Learning {', '.join([*task.given, *task.params])} → {'next ' * bool(task.state)}{', '.join(task.predicted)} "
-        f"on {format_shape(task.grid.shape)} points{f', periodic in {periodic}' * bool(periodic)}; examples: {counts}."
+        f"on {format_shape(task.grid.shape)} points{f', periodic in {periodic}' * bool(periodic)}; "
+        f"examples: {', '.join(counts)}."
     )
-
-
-def _repeatable(problem: Problem, asked: RunConfig) -> dict[str, object]:
-    """The resolved config. It names the simulation, not the cache that another machine lacks."""
-    recipe = problem.recipe
-    if asked.data.simulate:
-        recipe = recipe.replace(data=recipe.data.replace(uri=None, simulate=asked.data.simulate))
-    return recipe.model_dump(mode="json")
-
-
-def _test(run: Run, operator: Operator, problem: Problem) -> dict[str, float]:
-    examples = problem.parts["test"]
-    errors = sample_errors(operator, examples, float(rms(problem.target_rms[None])))
-    run.client.log_figure(run.id, prediction_figure(operator, examples, errors), _FIGURE)
-    return {"test_rel_l2": float(errors.mean())}
-
-
-def _keep_stage1(run: Run, trained: Trained) -> None:
-    if trained.stage1:
-        with tempfile.TemporaryDirectory() as scratch:
-            path = Path(scratch, "stage1.safetensors")
-            save_file(trained.stage1, path, metadata={"format_version": str(FORMAT_VERSION)})
-            run.client.log_artifact(run.id, str(path), "lr2")

@@ -3,6 +3,7 @@ seed: 42
 data:
   simulate: {equation: darcy, samples: 1000, resolution: 64}
   split: {test: 200}
+  augment: false
 model: {width: 32, layers: 4, modes: 12, projection: 128, residual: false}
 train:
   epochs: 500

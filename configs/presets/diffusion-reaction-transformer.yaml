@@ -1,0 +1,2 @@
+extends: diffusion-reaction
+model: {backbone: transformer}

@@ -1,0 +1,2 @@
+extends: navier-stokes
+model: {backbone: transformer}

@@ -1,0 +1,2 @@
+extends: plume
+model: {backbone: transformer}

@@ -1,0 +1,86 @@
+"""The `search` section. Reading it does not import Ray."""
+
+from typing import Any, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from opforge.config import Config, fold
+
+# Changing these would change what the trials are scored on, or is no part of a trial.
+_FIXED = (
+    "name",
+    "cluster",
+    "checkpoint",
+    "search",
+    "data.uri",
+    "data.test",
+    "data.split.validation",
+    "data.split.test",
+    "data.split.seed",
+    "data.split.shuffle",
+)
+
+
+class Dimension(Config):
+    """Typed as a list of choices, or as `{low, high}` with `log` or `integer` if need be."""
+
+    choices: list[Any] | None = Field(None, min_length=1)
+    low: float | None = None
+    high: float | None = None
+    log: bool = False
+    integer: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_choices(cls, value: Any) -> Any:
+        if isinstance(value, str):
+            return {"choices": [choice.strip() for choice in value.split(",")]}
+        return {"choices": list(value)} if isinstance(value, list | tuple) else value
+
+    @model_validator(mode="after")
+    def _is_one_kind(self) -> Self:
+        if self.choices is not None and self.low is None and self.high is None:
+            return self
+        if self.choices is not None or self.low is None or self.high is None or self.low >= self.high:
+            raise ValueError("give a list of choices, or `low` below `high`")
+        if self.log and self.low <= 0:
+            raise ValueError("a logarithmic range must be above 0. To include 0, list choices")
+        return self
+
+    def extremes(self) -> list[Any]:
+        return self.choices or [self.value(end) for end in (self.low, self.high)]
+
+    def value(self, sampled: Any) -> Any:
+        """The setting that a sample stands for. Choices are sampled by position, as they may be lists."""
+        return self.choices[int(sampled)] if self.choices else round(sampled) if self.integer else sampled
+
+
+class SearchConfig(Config):
+    space: dict[str, Dimension] = Field(min_length=1)
+    """By dotted config key."""
+    trials: int = Field(20, ge=1, le=10_000)
+    concurrent: int | None = Field(None, ge=1)
+    """By default, as many as fit, up to 8: the search learns only from trials that have ended."""
+    early_stopping: bool = True
+    seed: int = Field(0, ge=0, lt=2**31)
+
+    @field_validator("space", mode="before")
+    @classmethod
+    def _dotted(cls, space: Any) -> Any:
+        """An override such as search.space.lr2.weight=[0,1] arrives as nested sections."""
+        if not isinstance(space, dict):
+            return space
+        flat: dict[str, Any] = {}
+        for key, value in space.items():
+            is_section = isinstance(value, dict) and value and not {*map(fold, value)} <= Dimension.model_fields.keys()
+            flat |= (
+                {f"{fold(key)}.{inner}": v for inner, v in cls._dotted(value).items()}
+                if is_section
+                else {fold(key): value}
+            )
+        if fixed := [key for key in flat if any(f"{key}.".startswith(f"{name}.") for name in _FIXED)]:
+            raise ValueError(f"'{fixed[0]}' cannot be searched: trials must be scored on the same data")
+        return flat
+
+    def settings(self, sampled: dict[str, Any]) -> dict[str, Any]:
+        return {key: dimension.value(sampled[key]) for key, dimension in self.space.items()}

@@ -1,0 +1,50 @@
+"""The findings as one self-contained HTML page."""
+
+import base64
+
+from jinja2 import Environment, PackageLoader
+
+from opforge.evaluation.figures import curves_figure, latent_figure, png, prediction_figure
+from opforge.evaluation.findings import Findings
+
+_MOST_FIELDS_DRAWN = 4
+
+
+def draw_figures(findings: Findings) -> dict[str, tuple[str, bytes]]:
+    """A caption and a PNG for each name."""
+    operator, scores, latents = findings.operator, findings.scores, findings.latents
+    figures = {
+        f"predictions{f'-{number}' * (number > 1)}": (
+            f"Predictions of {name}",
+            prediction_figure(operator, findings.examples, scores.errors, name),
+        )
+        for number, name in enumerate(list(operator.task.predicted)[:_MOST_FIELDS_DRAWN], 1)
+    }
+    spectra = {name: dict(enumerate(power.sqrt().tolist())) for name, power in scores.spectra.items()}
+    figures["spectra"] = ("Spectra", curves_figure(spectra, "wavenumber", "amplitude"))  # type: ignore[arg-type]
+    if findings.rollouts:
+        by_step = {name: dict(enumerate(errors, 1)) for name, errors in findings.rollouts.items()}
+        figures["rollout"] = ("Rollout", curves_figure(by_step, "step", "relative L2 error"))  # type: ignore[arg-type]
+    if findings.noise:
+        figures["noise"] = (
+            "Input noise",
+            curves_figure({"model": findings.noise}, "σ over the input's spread", "relative L2 error"),
+        )
+    if latents and latents.embedding is not None:
+        figures["latents"] = (
+            "LR² codes (t-SNE)",
+            latent_figure(latents.embedding, latents.colour, latents.colour_name),
+        )
+    return {name: (caption, png(figure)) for name, (caption, figure) in figures.items()}
+
+
+def render_report(title: str, findings: Findings, figures: dict[str, tuple[str, bytes]]) -> str:
+    template = Environment(loader=PackageLoader("opforge.evaluation", "."), autoescape=True).get_template("report.html")
+    comparisons = findings.comparisons()
+    return template.render(
+        title=title,
+        findings=findings,
+        comparisons=comparisons,
+        rivals=list(dict.fromkeys(name for errors in comparisons.values() for name in errors)),
+        figures=[(caption, base64.b64encode(content).decode()) for caption, content in figures.values()],
+    )

@@ -1,0 +1,101 @@
+"""Rollouts, input noise and the latent analysis."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from opforge.data.examples import Examples
+from opforge.evaluation.baselines import trivial_predictors, with_two_frames
+from opforge.evaluation.scores import Predictor, mean_error, typical_size
+from opforge.metrics.contrastive import alignment
+from opforge.metrics.errors import relative_l2
+from opforge.models.network import Network
+from opforge.models.normaliser import field_spread
+from opforge.models.operator import Operator
+from opforge.training.lr2 import Encoders, LR2Config
+
+_MOST_EXAMPLES = 256
+
+
+@torch.inference_mode()
+def rollout_errors(operator: Operator, examples: Examples, steps: int, starts: int) -> dict[str, list[float]]:
+    """The mean error at each step, of the model and the baselines, from a seeded sample of start frames."""
+    history = max(2, operator.history)
+    windows = with_two_frames(examples, max(1, min(steps, len(examples.part.frames or ()) - history)))
+    if windows is None:
+        return {}
+    skipped = (history - operator.history) * operator.task.output_channels
+    predictors: dict[str, Predictor] = {"model": lambda inputs: operator.network(inputs[..., skipped:])}
+    predictors |= trivial_predictors(with_two_frames(examples) if operator.history < 2 else examples)  # type: ignore[arg-type]
+    typical, errors = typical_size(examples), {name: list[Tensor]() for name in predictors}
+    for batch in windows.sweep(windows.spread(starts)):
+        for name, predict in predictors.items():
+            inputs, by_step = batch.inputs, []
+            for truth in batch.future.unbind(1):
+                frame = predict(inputs)
+                by_step.append(relative_l2(frame, truth, typical))
+                inputs = windows.task.advance(inputs, frame)
+            errors[name].append(torch.stack(by_step, dim=1))
+    # A rollout that blows up gets the largest error that MLflow and JSON can hold.
+    largest = float(np.finfo(np.float32).max)
+    return {name: torch.cat(rows).mean(dim=0).nan_to_num(largest, largest).tolist() for name, rows in errors.items()}
+
+
+def noise_errors(operator: Operator, examples: Examples, levels: Sequence[float]) -> dict[float, float]:
+    """With Gaussian noise of each level, times the channel's spread, on the input fields."""
+    chosen, typical = examples.spread(_MOST_EXAMPLES), typical_size(examples)
+    spread = field_spread(operator.task, examples.sweep(chosen))
+
+    def error(level: float) -> float:
+        rng = np.random.default_rng(0)
+
+        def predict(inputs: Tensor) -> Tensor:
+            noise = torch.from_numpy(rng.standard_normal(inputs.shape, np.float32)).to(inputs.device)
+            return operator.network(inputs + level * spread * noise)
+
+        return mean_error(predict, examples.sweep(chosen), typical)
+
+    return {level: error(level) for level in levels}
+
+
+@dataclass(frozen=True)
+class Latents:
+    scores: dict[str, float]
+    embedding: NDArray[np.floating] | None
+    """t-SNE positions, (example, 2, 2): of z_v, then of z_u."""
+    colour_name: str
+    colour: NDArray[np.floating]
+
+
+@torch.inference_mode()
+def analyse_latents(operator: Operator, stage1: dict[str, Tensor], examples: Examples, colour: str | None) -> Latents:
+    """With the network and the encoders as they were at the end of stage 1."""
+    from sklearn.manifold import TSNE
+
+    task, model = operator.task, operator.spec.model
+    latent_size = len(stage1["encoders.from_features.2.bias"])
+    encoders = Encoders(LR2Config(latent_size=latent_size), model.width, task.output_channels, len(task.grid.axes))
+    network = Network(model, task)
+    for prefix, module in {"network.": network, "encoders.": encoders}.items():
+        module.load_state_dict({key.removeprefix(prefix): v for key, v in stage1.items() if key.startswith(prefix)})
+        module.to(examples.device).eval()
+    chosen, batches, sizes = examples.spread(_MOST_EXAMPLES), [], []
+    for batch in examples.sweep(chosen):
+        batches.append(
+            encoders(network.features(batch.inputs), network.encode(batch.targets, batch.inputs, network.head))
+        )
+        sizes.append(batch.targets.flatten(1).abs().mean(dim=1))
+    codes, params = torch.cat(batches).cpu(), examples.dataset.params
+    colour = colour or next((name for name, values in params.items() if np.ptp(values) > 0), None)
+    values = (
+        params[colour][examples.part.samples[chosen // examples.windows]] if colour else torch.cat(sizes).cpu().numpy()
+    )
+    embedding = None
+    if len(codes) > 2:
+        tsne = TSNE(perplexity=min(30, len(codes) / 2), metric="cosine", random_state=0)
+        embedding = tsne.fit_transform(codes.flatten(0, 1).numpy()).reshape(-1, 2, 2)
+    return Latents(alignment(*codes.unbind(1)), embedding, colour or "mean |target|", values)

@@ -1,0 +1,74 @@
+"""From trained weights to a scored, reported and registered model."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import safetensors.torch
+
+import opforge
+from opforge.console import say
+from opforge.evaluation.findings import Findings, assess
+from opforge.evaluation.report import draw_figures, render_report
+from opforge.models.operator import FORMAT_VERSION, Operator, OperatorSpec
+from opforge.registry.models import register
+from opforge.registry.runs import Run
+from opforge.training.loop import Trained
+from opforge.training.problem import Problem
+
+STAGE1_FILE = "lr2/stage1.safetensors"
+REPORT_FILE = "report.html"
+_QUICK_ROLLOUT_STEPS, _QUICK_ROLLOUT_STARTS = 10, 16
+
+
+@dataclass(frozen=True)
+class TrainResult:
+    run_id: str
+    model_uri: str
+    metrics: dict[str, float]
+    figure: str
+    report: str
+
+
+def origin(problem: Problem) -> dict[str, str]:
+    return {
+        "opforge_version": opforge.__version__,
+        "data_fingerprint": problem.dataset.fingerprint,
+        "test_data_fingerprint": problem.parts["test"].dataset.fingerprint,
+    }
+
+
+def publish(run: Run, name: str, problem: Problem, trained: Trained, config: Mapping[str, Any]) -> TrainResult:
+    provenance = origin(problem) | {"run_id": run.id, "name": name, "config": dict(config)}
+    spec = OperatorSpec(model=problem.recipe.model, task=problem.task, provenance=provenance)
+    test = problem.parts["test"]
+    operator = Operator(spec, trained.weights, test.device)
+    findings = assess(operator, test, _QUICK_ROLLOUT_STEPS, _QUICK_ROLLOUT_STARTS)
+    log_findings(run, name, findings)
+    summary = trained.metrics | {"parameters": operator.parameter_count}
+    run.log_metrics(summary)
+    if trained.stage1:
+        run.log_files({STAGE1_FILE: safetensors.torch.save(trained.stage1, {"format_version": str(FORMAT_VERSION)})})
+    alignment = {key: value for row in trained.history.values() for key, value in row.items() if key.startswith("lr2_")}
+    metrics = findings.metrics() | summary | alignment
+    return TrainResult(
+        run.id,
+        register(run, operator, name),
+        metrics,
+        run.artifact("figures/predictions.png"),
+        run.artifact(REPORT_FILE),
+    )
+
+
+def log_findings(run: Run, title: str, findings: Findings) -> bytes:
+    """Gives the report."""
+    figures = draw_figures(findings)
+    report = render_report(title, findings, figures).encode()
+    run.log_files({REPORT_FILE: report} | {f"figures/{name}.png": content for name, (_, content) in figures.items()})
+    run.log_metrics(findings.metrics())
+    for who, errors in findings.rollouts.items():
+        key = "rollout_rel_l2" if who == "model" else f"baseline/{who}/rollout_rel_l2"
+        run.log_curves({step: {key: error} for step, error in enumerate(errors, 1)})
+    for loss in findings.losses():
+        say(loss)
+    return report
