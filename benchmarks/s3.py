@@ -2,14 +2,13 @@
 
 import asyncio
 import contextlib
-import json
 import multiprocessing
+import os
 import socket
 import subprocess
 import tempfile
 import time
 import urllib.request
-from pathlib import Path
 
 from opforge.ports import LOOPBACK, free_port
 
@@ -21,9 +20,6 @@ KEYS = {"AWS_ACCESS_KEY_ID": "test-key", "AWS_SECRET_ACCESS_KEY": "test-secret-3
 def seaweedfs():
     """Gives its port."""
     with tempfile.TemporaryDirectory() as folder:
-        credentials = [{"accessKey": KEYS["AWS_ACCESS_KEY_ID"], "secretKey": KEYS["AWS_SECRET_ACCESS_KEY"]}]
-        identity = {"name": "test", "credentials": credentials, "actions": ["Admin", "Read", "Write", "List"]}
-        Path(folder, "s3.json").write_text(json.dumps({"identities": [identity]}))
         ports = {
             f"{part}.port{kind}": free_port() for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")
         }
@@ -32,15 +28,17 @@ def seaweedfs():
             "ip": LOOPBACK,
             "ip.bind": LOOPBACK,
             "master.peers": "none",
+            "master.telemetry": "false",
             "master.volumeSizeLimitMB": 256,
             "volume.max": 64,
             "volume.preStopSeconds": 0,
             "s3": "true",
             "s3.port.iceberg": 0,
-            "s3.config": "s3.json",
         }
         command = ["weed", "server", *(f"-{key}={value}" for key, value in options.items())]
-        with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
+        with subprocess.Popen(
+            command, cwd=folder, env=os.environ | KEYS, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+        ) as server:
             try:
                 wait_for_http(f"http://{LOOPBACK}:{ports['s3.port']}/healthz")
                 yield ports["s3.port"]

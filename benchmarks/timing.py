@@ -8,15 +8,19 @@ from pathlib import Path
 import torch
 
 
-def interleaved(rivals, rounds=15, warmup=2):
-    """The median seconds of each callable. Turns alternate, so that drift hits all alike."""
+def interleaved(rivals, rounds=15, warmup=2, in_a_row=1):
+    """The median seconds of each callable. Turns alternate, so that drift hits all alike.
+
+    With several calls in a row, only the last is timed, so that no rival pays for caches that another emptied.
+    """
     seconds = {name: [] for name in rivals}
     for _ in range(warmup + rounds):
         for name, run in rivals.items():
-            started = time.perf_counter()
-            run()
-            if torch.cuda.is_available():
-                torch.cuda.synchronize()
+            for _ in range(in_a_row):
+                started = time.perf_counter()
+                run()
+                if torch.cuda.is_available():
+                    torch.cuda.synchronize()
             seconds[name].append(time.perf_counter() - started)
     return {name: statistics.median(times[warmup:]) for name, times in seconds.items()}
 

@@ -38,7 +38,7 @@ def compare(shape, batch):
         if name != "neuraloperator" or all(size % 2 == 0 for size in shape):
             torch.testing.assert_close(peer(theirs[0]), to_peer_layout(ours(inputs)), atol=1e-5, rtol=1e-4)
         rivals[name] = stepper(peer, *theirs)
-    return real_parameters(ours), interleaved(rivals)
+    return real_parameters(ours), interleaved(rivals, rounds=11, in_a_row=2)
 
 
 if __name__ == "__main__":

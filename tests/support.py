@@ -102,11 +102,10 @@ class Job:
         self.process = subprocess.Popen(
             list(map(str, command)),
             env=os.environ | {"OPFORGE_TEST_MARK": self.mark} | (env or {}),
-            stdout=subprocess.PIPE,
             text=True,
             start_new_session=True,
             preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-            **options,
+            **{"stdout": subprocess.PIPE} | options,
         )
 
     def __enter__(self):

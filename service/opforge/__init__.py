@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import Any
 
+__version__ = "0.1.0"
+
 # Lazy, so that the numerical core and `opforge --help` import neither Ray nor MLflow.
 _EXPORTS = {
     "BackboneConfig": "opforge.models.backbone",
@@ -23,8 +25,6 @@ __all__ = list(_EXPORTS)
 
 
 def __getattr__(name: str) -> Any:
-    if name == "__version__":
-        return import_module("importlib.metadata").version("opforge")
     if name not in _EXPORTS:
         raise AttributeError(f"module 'opforge' has no attribute {name!r}")
     return getattr(import_module(_EXPORTS[name]), name)

@@ -15,7 +15,7 @@ INFER = "/v2/models/steady/infer"
 
 @pytest.fixture(scope="module")
 def server(steady_model, evolving_model):
-    with Job([*OPFORGE, "serve", "--port", free_port(), "--json"]) as job:
+    with Job([*OPFORGE, "serve", "--port", free_port(), "--json"], {"OPFORGE_SERVE_TOKEN": "sesame"}) as job:
         job.url = json.loads(job.process.stdout.readline())["url"]
         yield job
         assert job.press_ctrl_c() == 0
@@ -24,7 +24,7 @@ def server(steady_model, evolving_model):
 
 @pytest.fixture
 def client(server):
-    with httpx.Client(base_url=server.url, timeout=60) as client:
+    with httpx.Client(base_url=server.url, timeout=60, headers={"Authorization": "Bearer sesame"}) as client:
         yield client
 
 
@@ -103,6 +103,12 @@ def test_a_wrong_request_says_what_was_expected(client, route, body, status, mes
     reply = client.post(route, **body)
     assert reply.status_code == status
     assert message in reply.json()["error"]
+
+
+@pytest.mark.parametrize("headers", [{}, {"Authorization": "Bearer wrong"}, {"Authorization": "sesame"}])
+def test_a_request_without_the_token_is_refused(server, headers):
+    assert httpx.post(f"{server.url}{INFER}", json={"inputs": [tensor("x", X)]}, headers=headers).status_code == 401
+    assert httpx.get(f"{server.url}/v2/health/ready").status_code == 200
 
 
 def test_every_listener_is_on_loopback(server):

@@ -1,6 +1,8 @@
 """The HTTP routes."""
 
 import math
+import os
+import secrets
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,7 @@ from opforge.models.operator import Operator
 from opforge.serving import protocol
 from opforge.serving.models import served_model
 
+TOKEN_VARIABLE = "OPFORGE_SERVE_TOKEN"
 MAX_BODY_BYTES = 256 << 20
 MAX_ANSWER_CELLS = 1 << 24
 
@@ -23,13 +26,24 @@ class TooLargeError(InputError):
     pass
 
 
+class UnauthorisedError(InputError):
+    pass
+
+
 def create_app() -> FastAPI:
-    app = FastAPI(title="opforge", docs_url=None, redoc_url=None)
+    app = FastAPI(title="opforge", openapi_url=None)
 
     @app.exception_handler(OpforgeError)
     def refuse(_: Request, error: OpforgeError) -> Response:
-        statuses: dict[type, int] = {NotFoundError: 404, TooLargeError: 413, InputError: 400}
+        statuses: dict[type, int] = {UnauthorisedError: 401, NotFoundError: 404, TooLargeError: 413, InputError: 400}
         return JSONResponse({"error": str(error)}, statuses.get(type(error), 422))
+
+    def authorise(request: Request) -> None:
+        # Read on the replica, so that the token is in no Serve config or log.
+        token, given = os.environ.get(TOKEN_VARIABLE), request.headers.get("authorization", "")
+        scheme, _, credential = given.partition(" ")
+        if token and not (scheme.lower() == "bearer" and secrets.compare_digest(credential.encode(), token.encode())):
+            raise UnauthorisedError("Send the header `Authorization: Bearer TOKEN` with the server's token.")
 
     @app.get("/v2/health/live")
     @app.get("/v2/health/ready")
@@ -39,6 +53,7 @@ def create_app() -> FastAPI:
     @app.post("/v2/models/{name}/infer")
     @app.post("/v2/models/{name}/versions/{version}/infer")
     async def infer(request: Request) -> Response:
+        authorise(request)
         body = bytearray()
         async for chunk in request.stream():
             body += chunk

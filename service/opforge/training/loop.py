@@ -84,7 +84,11 @@ class _Loop:
         self.check_losses()
         means = zip(TERMS, self.state.losses.mean(dim=0).tolist(), (True, joint, aligning), strict=True)
         metrics = {name: mean for name, mean, active in means if active}
-        metrics |= {"stage": position.stage, "learning_rate": self.state.optimizer.param_groups[0]["lr"]}
+        metrics |= {
+            "stage": position.stage,
+            "workers": self.team.size,
+            "learning_rate": self.state.optimizer.param_groups[0]["lr"],
+        }
         return metrics | ({"lr2_gradient_share": position.gradient_share} if aligning else {})
 
     def train_step(self, portions: list[Portion], aligning: bool) -> None:
