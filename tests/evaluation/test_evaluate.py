@@ -33,6 +33,7 @@ def test_every_suite_runs_on_a_models_own_test_data(evolving_model, tmp_path, ca
     metrics = result["metrics"]
     assert (code, result["skipped"]) == (0, {})
     assert metrics["test_rel_l2"] == evolving_model.metrics["test_rel_l2"] == pytest.approx(metrics["noise/0_rel_l2"])
+    assert metrics["rollout_5_rel_l2"] == evolving_model.metrics["rollout_5_rel_l2"]
     assert metrics["noise/0.5_rel_l2"] > metrics["noise/0.1_rel_l2"] > metrics["test_rel_l2"]
     assert metrics["shift/amplitude_2.0_rel_l2"] > metrics["test_rel_l2"]
     assert metrics["resolution/2x_rel_l2"] < metrics["baseline/last_frame/resolution/2x_rel_l2"]

@@ -12,6 +12,7 @@ from opforge.evaluation.suites import Latents, rollout_errors
 from opforge.models.operator import Operator
 
 ROLLOUT_HORIZONS = (5, 10, 50)
+ROLLOUT_STARTS = 32
 _MOST_VARIANT_EXAMPLES = 128
 
 
@@ -64,7 +65,9 @@ class Findings:
         }
 
 
-def assess(operator: Operator, examples: Examples, rollout_steps: int, rollout_starts: int) -> Findings:
+def assess(
+    operator: Operator, examples: Examples, rollout_steps: int, rollout_starts: int = ROLLOUT_STARTS
+) -> Findings:
     rollouts = (
         rollout_errors(operator, examples, rollout_steps, rollout_starts) if operator.history and rollout_steps else {}
     )

@@ -23,7 +23,7 @@ _MOST_EXAMPLES = 256
 
 @torch.inference_mode()
 def rollout_errors(operator: Operator, examples: Examples, steps: int, starts: int) -> dict[str, list[float]]:
-    """The mean error at each step, of the model and the baselines, from a seeded sample of start frames."""
+    """The mean error at each step, of the model and the baselines, from the start of each of the first trajectories."""
     history = max(2, operator.history)
     windows = with_two_frames(examples, max(1, min(steps, len(examples.part.frames or ()) - history)))
     if windows is None:
@@ -32,7 +32,7 @@ def rollout_errors(operator: Operator, examples: Examples, steps: int, starts: i
     predictors: dict[str, Predictor] = {"model": lambda inputs: operator.network(inputs[..., skipped:])}
     predictors |= trivial_predictors(with_two_frames(examples) if operator.history < 2 else examples)  # type: ignore[arg-type]
     typical, errors = typical_size(examples), {name: list[Tensor]() for name in predictors}
-    for batch in windows.sweep(windows.spread(starts)):
+    for batch in windows.sweep(np.arange(0, len(windows), windows.windows)[:starts]):
         for name, predict in predictors.items():
             inputs, by_step = batch.inputs, []
             for truth in batch.future.unbind(1):

@@ -18,7 +18,7 @@ from opforge.data.options import ReadOptions
 from opforge.data.roles import conform
 from opforge.data.splits import Part
 from opforge.errors import DivergedError, InputError, NotFoundError
-from opforge.evaluation.findings import Findings, assess, metric_name
+from opforge.evaluation.findings import ROLLOUT_STARTS, Findings, assess, metric_name
 from opforge.evaluation.suites import analyse_latents, noise_errors
 from opforge.evaluation.transfer import Transfer, open_transfer
 from opforge.models.operator import Operator
@@ -50,7 +50,7 @@ class EvaluateConfig(Config):
     data: ReadOptions = ReadOptions()
     """How to read --data."""
     steps: int = Field(50, ge=1)
-    starts: int = Field(32, ge=1)
+    starts: int = Field(ROLLOUT_STARTS, ge=1)
     """The most rollouts."""
     noise: Annotated[tuple[Annotated[float, Field(ge=0)], ...], Listed] = (0, 0.1, 0.2, 0.3, 0.4, 0.5)
     shifts: Annotated[tuple[dict[str, Any], ...], BeforeValidator(as_list)] | None = None

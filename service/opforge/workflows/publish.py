@@ -18,7 +18,7 @@ from opforge.training.problem import Problem
 
 STAGE1_FILE = "lr2/stage1.safetensors"
 REPORT_FILE = "report.html"
-_QUICK_ROLLOUT_STEPS, _QUICK_ROLLOUT_STARTS = 10, 16
+_QUICK_ROLLOUT_STEPS = 10
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ def publish(run: Run, name: str, problem: Problem, trained: Trained, config: Map
     spec = OperatorSpec(model=problem.recipe.model, task=problem.task, provenance=provenance)
     test = problem.parts["test"]
     operator = Operator(spec, trained.weights, test.device)
-    findings = assess(operator, test, _QUICK_ROLLOUT_STEPS, _QUICK_ROLLOUT_STARTS)
+    findings = assess(operator, test, _QUICK_ROLLOUT_STEPS)
     log_findings(run, name, findings)
     summary = trained.metrics | {"parameters": operator.parameter_count}
     run.log_metrics(summary)
