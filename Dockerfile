@@ -17,7 +17,8 @@ WORKDIR /opt/opforge
 ARG FLAVOUR=cpu
 ARG CPU_TORCH_INDEX=https://download.pytorch.org/whl/cpu
 COPY pyproject.toml constraints.txt ./
-RUN case "$FLAVOUR" in \
+RUN pip install --upgrade pip \
+ && case "$FLAVOUR" in \
       cpu) pip install --no-deps --constraint constraints.txt --index-url "$CPU_TORCH_INDEX" torch ;; \
       cuda) ;; \
       *) echo "FLAVOUR must be cpu or cuda" >&2; exit 1 ;; \
@@ -29,5 +30,5 @@ COPY . .
 RUN pip install --no-deps .
 
 USER 1000
-ENV HOME=/home/opforge RAY_USAGE_STATS_ENABLED=0 MLFLOW_DISABLE_TELEMETRY=true
+ENV HOME=/home/opforge RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=disabled MLFLOW_DISABLE_TELEMETRY=true
 CMD ["opforge", "--help"]

@@ -6,6 +6,7 @@ import multiprocessing
 import os
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 import urllib.request
@@ -14,6 +15,18 @@ from opforge.ports import LOOPBACK, free_port
 
 BUCKET = "opforge"
 KEYS = {"AWS_ACCESS_KEY_ID": "test-key", "AWS_SECRET_ACCESS_KEY": "test-secret-3f9a1c"}
+
+
+@contextlib.contextmanager
+def moto():
+    """A stand-in for machines without SeaweedFS. Gives its port."""
+    port, quiet = free_port(), {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen([sys.executable, "-m", "moto.server", "-H", LOOPBACK, "-p", str(port)], **quiet) as server:
+        try:
+            wait_for_http(f"http://{LOOPBACK}:{port}/moto-api/")
+            yield port
+        finally:
+            server.kill()
 
 
 @contextlib.contextmanager

@@ -82,14 +82,15 @@ services:
   worker:
     <<: *ray
     command: ray start --block --address head:6379 --num-cpus ${WORKER_CPUS:-2}
+    # For a GPU, build with FLAVOUR=cuda, keep one replica, and add `gpus: all`.
     deploy: {replicas: 2}
     depends_on:
       head: {condition: service_healthy}
 
   endpoint:
     <<: *ray
-    command: serve deploy --address http://head:8265 infra/serve.yaml
-    restart: on-failure
+    # Again and again, because a head that restarts forgets it. An unchanged config changes nothing.
+    command: [sh, -c, "while :; do serve deploy --address http://head:8265 infra/serve.yaml; sleep 60; done"]
     depends_on:
       head: {condition: service_healthy}
 

@@ -73,14 +73,13 @@ def evolving_model(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def s3_proxy():
-    """A real S3 server with the bucket `opforge`, which the AWS_* variables point to."""
+    """An S3 server with the bucket `opforge`, which the AWS_* variables point to."""
     import s3fs
 
     import s3
 
-    if not shutil.which("weed"):
-        pytest.skip("SeaweedFS's `weed` is not on the PATH")
-    with s3.seaweedfs() as port, s3.Proxy(port) as proxy, pytest.MonkeyPatch.context() as patch:
+    server = s3.seaweedfs if shutil.which("weed") or os.environ.get("CI") else s3.moto
+    with server() as port, s3.Proxy(port) as proxy, pytest.MonkeyPatch.context() as patch:
         for name, value in s3.environment(proxy.port).items():
             patch.setenv(name, value)
         s3fs.S3FileSystem().mkdir(s3.BUCKET)

@@ -86,7 +86,12 @@ for _ in sys.stdin:
 def ray_cluster(home, env):
     """A head and two one-core nodes. Each line written to its stdin kills a node."""
     (home / "ray_bootstrap_config.yaml").write_text("{}")  # or the head would ask cloud metadata servers
-    on_loopback = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0", "GLOO_SOCKET_IFNAME": "lo"}
+    on_loopback = {
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_USAGE_STATS_REPORT_URL": "disabled",
+        "GLOO_SOCKET_IFNAME": "lo",
+    }
     port = free_port()
     env = (
         env

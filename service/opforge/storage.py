@@ -16,6 +16,8 @@ from opforge.errors import InputError, NotFoundError
 
 Uri = str | os.PathLike[str]
 _OUTAGE_SECONDS = 120
+# Ten connections would queue the prefetch. s3fs and `retrying` repeat requests, so botocore need not as well.
+_S3_CLIENT = {"max_pool_connections": 64, "retries": {"total_max_attempts": 1}}
 
 
 def home() -> Path:
@@ -42,8 +44,7 @@ def locate(uri: Uri) -> tuple[AbstractFileSystem, str]:
     if is_local(uri):
         return LocalFileSystem(), absolute(uri)
     try:
-        # s3fs would otherwise queue requests behind ten connections.
-        options = {"config_kwargs": {"max_pool_connections": 64}} if str(uri).startswith("s3://") else {}
+        options = {"config_kwargs": _S3_CLIENT} if str(uri).startswith("s3://") else {}
         return url_to_fs(absolute(uri), **options)
     except (ValueError, ImportError) as error:
         raise InputError(f"{uri} cannot be opened: {error}") from None

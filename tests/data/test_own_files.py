@@ -182,3 +182,19 @@ class TestPublicFiles:
     def test_phiflow(self, assets):
         path = assets / "data/velo_001000.npz"
         assert_array_equal(open_dataset(path).read("data")[0], np.load(path)["data"].swapaxes(0, 1))
+
+
+@pytest.mark.parametrize(
+    "shapes",
+    [
+        {"x": (9, 10**6, 10**6), "y": (9, 10**6, 10**6)},
+        {"x": (10**12, 8), "y": (10**12, 8)},
+        {"u": (10**12, 8), "t": (10**12,)},
+    ],
+)
+def test_an_absurd_shape_is_refused_before_it_is_read(tmp_path, shapes):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        for name, shape in shapes.items():
+            file.create_dataset(name, shape, "f4", chunks=True)
+    with pytest.raises(InputError, match="a.h5.*above the limit"):
+        open_dataset(tmp_path / "a.h5")

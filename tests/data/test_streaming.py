@@ -1,3 +1,5 @@
+import os
+import subprocess
 import threading
 import uuid
 
@@ -11,11 +13,13 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 import opforge
+import servers
 from opforge.data.cache import RangeCache
 from opforge.data.streaming import shuffled_in_lanes
+from opforge.ports import free_port
 from opforge.training.loop import fit
 from opforge.training.team import Team
-from support import TINY, Recorder, fit_here, problem_for, random_inputs, smooth
+from support import OPFORGE, TINY, Recorder, fit_here, problem_for, random_inputs, smooth
 from writing import save_hdf5, values
 
 
@@ -190,3 +194,13 @@ def test_a_simulation_on_s3_trains_and_a_glob_reads_its_shards(s3_proxy, tmp_pat
 def test_a_wrong_url_is_named(s3_proxy, uri):
     with pytest.raises(opforge.InputError, match=uri):
         opforge.open_dataset(uri)
+
+
+@pytest.mark.parametrize("uri", ["s3://opforge/a.h5", "s3://opforge/folder"])
+@pytest.mark.parametrize("wrong", ["AWS_SECRET_ACCESS_KEY", "AWS_ENDPOINT_URL"])
+def test_a_wrong_key_or_a_dead_endpoint_is_named(s3_proxy, uri, wrong):
+    if wrong == "AWS_SECRET_ACCESS_KEY":
+        servers.program("weed")  # moto checks no key
+    env = os.environ | {wrong: f"http://127.0.0.1:{free_port()}"}
+    done = subprocess.run([*OPFORGE, "inspect", uri], env=env, text=True, capture_output=True, timeout=100)
+    assert (done.returncode, done.stderr.startswith(f"Error: {uri} cannot be reached")) == (2, True), done.stderr

@@ -13,6 +13,7 @@ import s3fs
 import opforge
 import s3
 import servers
+from opforge.registry.runs import patiently, start_run
 from opforge.registry.store import connect
 from opforge.workflows import train
 from servers import MLFLOW_PASSWORD, ROOT
@@ -40,9 +41,22 @@ def stored(pattern):
     return filesystem.glob(f"{STORAGE}/{pattern}")
 
 
+def in_mid_epoch(checkpoint):
+    epoch, step = map(int, Path(checkpoint).stem.split("-"))
+    return epoch >= 1 and step >= 1
+
+
 def test_the_services_ask_for_credentials(services):
     assert httpx.get(f"{os.environ['MLFLOW_TRACKING_URI']}/api/2.0/mlflow/registered-models/search").status_code == 401
+    servers.program("weed")
     assert httpx.get(f"{os.environ['AWS_ENDPOINT_URL']}/cluster-bucket").status_code == 403
+
+
+def test_a_patient_call_waits_out_an_mlflow_outage(services, monkeypatch):
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+    services.down.value = 1
+    threading.Timer(1, setattr, (services.down, "value", 0)).start()
+    assert patiently(start_run)("patient", {"kind": "trial"}).tags["kind"] == "trial"
 
 
 def test_an_mlflow_outage_loses_no_training_and_no_metric(services, tmp_path, monkeypatch):
@@ -85,7 +99,7 @@ def test_a_submitted_job_survives_a_lost_node_and_registers_one_model(services, 
             )
 
         def kill_a_node_in_mid_epoch():
-            wait_for(lambda: [name for name in stored("checkpoints/*/*.safetensors") if "-000000000" not in name], 200)
+            wait_for(lambda: [name for name in stored("checkpoints/*/*.safetensors") if in_mid_epoch(name)], 200)
             print("kill", file=cluster.process.stdin, flush=True)
 
         assert httpx.get(f"{cluster.url}/api/jobs/").status_code == 401
@@ -104,7 +118,7 @@ def test_a_submitted_job_survives_a_lost_node_and_registers_one_model(services, 
     assert (run.info.status, version.run_id) == ("FINISHED", run.info.run_id)
     workers = sorted((point.step, point.value) for point in connect().get_metric_history(run.info.run_id, "workers"))
     assert [step for step, _ in workers] == list(range(1, 31))
-    assert workers[-1][1] == 1
+    assert (workers[0][1], workers[-1][1]) == (2, 1)
     assert run.data.metrics["test_rel_l2"] < 0.05
     assert opforge.load("models:/survivor@champion").predict(random_inputs(1)).shape == (1, 12, 10, 1)
 

@@ -31,7 +31,7 @@ def test_every_suite_runs_on_a_models_own_test_data(evolving_model, tmp_path, ca
     code, out, _ = run_cli(capsys, "evaluate", evolving_model.model_uri, "--out", tmp_path / "report.html", "--json")
     result = json.loads(out)
     metrics = result["metrics"]
-    assert (code, result["skipped"]) == (0, {})
+    assert (code, list(result["skipped"])) == (0, ["rollout beyond step 9"])
     assert metrics["test_rel_l2"] == evolving_model.metrics["test_rel_l2"] == pytest.approx(metrics["noise/0_rel_l2"])
     assert metrics["rollout_5_rel_l2"] == evolving_model.metrics["rollout_5_rel_l2"]
     assert metrics["noise/0.5_rel_l2"] > metrics["noise/0.1_rel_l2"] > metrics["test_rel_l2"]
@@ -56,6 +56,22 @@ def test_rollout_scores_are_those_of_the_operators_rollouts(evolving_model, tmp_
     assert metrics["baseline/linear_extrapolation/rollout_5_rel_l2"] == pytest.approx(
         relative(line, u[:, 2:]), rel=1e-4
     )
+
+
+def test_a_diverging_rollout_is_reported_at_its_step_and_never_averaged(tmp_path):
+    u = np.ones((12, 14, 8)) * np.linspace(1, 1.1, 12)[:, None, None]
+    problem = problem_for(
+        save_hdf5(tmp_path / "a.h5", {"u": u, "t": np.arange(14)}), "data.split.test=3", "data.history=2"
+    )
+    spec = OperatorSpec(model=problem.recipe.model, task=problem.task)
+    operator = opforge.Operator(spec, Network(spec.model, spec.task).state_dict())
+    # One trajectory doubles at each step, and so passes ten times the truth at step 4.
+    operator.network = lambda inputs: inputs[..., -1:] * torch.tensor([2.0] + [1] * (len(inputs) - 1))[:, None, None]
+    findings = assess(operator, problem.parts["test"], 10)
+    assert findings.rollouts.errors["model"] == pytest.approx([1 / 3, 1, 7 / 3])
+    assert findings.losses()[0] == "The rollout diverges at step 4, and within 10 in 1 of 3 trajectories."
+    assert findings.metrics()["rollout_diverged_step"] == 4
+    assert "rollout_5_rel_l2" not in findings.metrics()
 
 
 def test_a_loss_to_a_baseline_is_said_plainly(steady_model, tmp_path):

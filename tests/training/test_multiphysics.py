@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+import xarray
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -94,6 +95,33 @@ def test_a_measured_cost_is_frozen_and_the_heads_are_dropped():
     assert joint.spec.provenance["config"]["multiphysics"]["forms"][0]["cost"] > 0
     assert joint.parameter_count == plain.parameter_count
     assert results[0].metrics["train_basic_examples"] > 0 == results[1].metrics["train_basic_examples"]
+
+
+def test_a_form_that_shares_its_initial_states_leaves_out_the_held_out_ones(tmp_path):
+    full, basic = waves(tmp_path / "full.nc", 10), waves(tmp_path / "basic.nc", 10, speed=0)
+    problem = problem_for(full, f"multiphysics.data={basic}")
+    np.testing.assert_array_equal(problem.forms[0].part.samples, problem.parts["train"].part.samples)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda data: data.isel(x=slice(0, 20)), "on a 20 grid"),
+        (lambda data: data.assign(v=data.u).rename(u="w"), "needs an evolving field 'u'"),
+        (lambda data: data.assign_coords(time=np.arange(20) * 0.3), "time step 0.3"),
+        (lambda data: data.isel(time=slice(0, 3)), "too few for a history of 4"),
+    ],
+)
+def test_a_form_that_does_not_fit_is_refused(files, tmp_path, spoil, message):
+    xarray.load_dataset(files[0]).assign_coords(time=np.arange(20)).to_netcdf(tmp_path / "timed.nc")
+    spoil(xarray.load_dataset(files[1])).to_netcdf(tmp_path / "spoilt.nc")
+    with pytest.raises(opforge.InputError, match=f"spoilt.nc .*{message}"):
+        problem_for(tmp_path / "timed.nc", f"multiphysics.data={tmp_path / 'spoilt.nc'}")
+
+
+def test_a_cost_overrides_a_frozen_one():
+    frozen = "multiphysics.forms={cost: 3}"
+    assert len(simulated_problem(frozen, "multiphysics.cost=5").forms[0].part.samples) == 20
 
 
 def test_the_ratio_picks_from_a_users_file(files):

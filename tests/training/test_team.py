@@ -21,7 +21,7 @@ SETTINGS = (
 
 
 def gradients(path, team):
-    problem = problem_for(path, f"multiphysics.data={path}", *SETTINGS)
+    problem = problem_for(path, f"multiphysics.data={path}", "multiphysics.ratio=1", *SETTINGS)
     torch.manual_seed(0)
     objective, found = Objective(problem, team), []
     for portions in Feed(problem, team).epoch(0, 0, True):

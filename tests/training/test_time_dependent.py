@@ -72,6 +72,14 @@ def test_fine_tuning_starts_from_the_registered_model(tmp_path):
     assert opforge.load(tuned.model_uri).spec.provenance["config"]["init"] == "models:/source/1"
 
 
+def test_fine_tuning_simulates_samples_that_the_first_model_never_saw(evolving_model):
+    simulate = {"equation": "burgers", "samples": 4, "resolution": 32, "frames": 11}
+    tuned = opforge.train(
+        {"name": "tuned", "init": evolving_model.model_uri, "data": {"simulate": simulate}}, "train.epochs=1"
+    )
+    assert opforge.load(tuned.model_uri).spec.provenance["config"]["data"]["simulate"]["seed"] == 1
+
+
 @pytest.mark.parametrize("name", [name for name in presets() if not name.startswith("tune-")])
 def test_every_preset_takes_a_step_at_its_own_grid_and_model_size(name):
     settings = load_settings(

@@ -69,6 +69,7 @@ def test_trials_of_the_mixture_ratio_share_their_data_and_may_have_several_worke
         ("search.space.lr2.temperature=[0,1]", "with lr2.temperature=0"),
         ("search.space.lr2.weight={low: 0, high: 1, log: true}", "To include 0, list choices"),
         ("search.space.data.split.seed=[0,1]", "cannot be searched"),
+        ("search.space.data.simulate.viscosity=[0.1,1]", "cannot be searched"),
         ("seed=1", "search: Field required"),
     ],
 )

@@ -79,7 +79,7 @@ def _describe(summary: dict[str, Any]) -> Iterator[str]:
                 f"{axis['size']} points from {axis['start']:.4g} to {last:.4g}{', periodic' * bool(axis['periodic'])}",
             )
         )
-    rows += [(key, ", ".join(summary[key])) for key in ("inputs", "targets", "symmetries") if summary[key]]
+    rows += [(key, ", ".join(summary[key])) for key in ("inputs", "targets", "symmetries", "unread") if summary[key]]
     yield from table(rows)
     rows = [("field", "channels", "in time", "minimum", "maximum", "missing", "scanned")]
     for name, values in summary["values"].items():

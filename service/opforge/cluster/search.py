@@ -6,18 +6,18 @@ from pydantic import Field, field_validator, model_validator
 
 from opforge.config import Config, fold
 
-# Changing these would change what the trials are scored on, or is no part of a trial.
-_FIXED = (
-    "name",
-    "cluster",
-    "checkpoint",
-    "search",
-    "data.uri",
-    "data.test",
-    "data.split.validation",
-    "data.split.test",
-    "data.split.seed",
-    "data.split.shuffle",
+_NO_PART_OF_A_TRIAL = ("name", "init", "cluster", "checkpoint", "search")
+# The other keys of `data` change the samples or the fields that trials are scored on.
+_OF_DATA = (
+    "history",
+    "inputs",
+    "params",
+    "periodic",
+    "augment",
+    "vectors",
+    "memory",
+    "split.train",
+    "simulate.samples",
 )
 
 
@@ -78,9 +78,14 @@ class SearchConfig(Config):
                 if is_section
                 else {fold(key): value}
             )
-        if fixed := [key for key in flat if any(f"{key}.".startswith(f"{name}.") for name in _FIXED)]:
+        if fixed := [key for key in flat if not _is_searchable(key)]:
             raise ValueError(f"'{fixed[0]}' cannot be searched: trials must be scored on the same data")
         return flat
 
     def settings(self, sampled: dict[str, Any]) -> dict[str, Any]:
         return {key: dimension.value(sampled[key]) for key, dimension in self.space.items()}
+
+
+def _is_searchable(key: str) -> bool:
+    section, _, rest = key.partition(".")
+    return rest in _OF_DATA if section == "data" else section not in _NO_PART_OF_A_TRIAL

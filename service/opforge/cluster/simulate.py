@@ -7,7 +7,7 @@ import torch
 from ray.exceptions import RayTaskError
 
 from opforge.cluster.config import ClusterConfig
-from opforge.cluster.session import ray_session
+from opforge.cluster.session import Session, ray_session
 from opforge.data.shards import WrittenShard
 from opforge.data.simulation import Finished, Simulation
 from opforge.errors import OpforgeError
@@ -21,8 +21,7 @@ def run_on_ray(config: ClusterConfig, simulation: Simulation, numbers: list[int]
         running: list[ray.ObjectRef] = []
         try:
             while running := running + [
-                task.remote(simulation, number, session.cpus)
-                for number in islice(waiting, config.workers - len(running))
+                task.remote(simulation, number, session) for number in islice(waiting, config.workers - len(running))
             ]:
                 [finished], running = ray.wait(running)
                 yield ray.get(finished)
@@ -35,6 +34,6 @@ def run_on_ray(config: ClusterConfig, simulation: Simulation, numbers: list[int]
             ray.wait(running, num_returns=len(running), timeout=30)
 
 
-def _write_shard(simulation: Simulation, number: int, threads: int) -> tuple[int, WrittenShard]:
-    torch.set_num_threads(threads)
-    return number, simulation.write_shard(number, best_device())
+def _write_shard(simulation: Simulation, number: int, session: Session) -> tuple[int, WrittenShard]:
+    torch.set_num_threads(session.cpus)
+    return number, simulation.write_shard(number, best_device(session.gpus > 0))

@@ -62,6 +62,12 @@ class Dataset:
     locations: Field | None = None
     """The coordinates of a point cloud, one channel per axis."""
     times: NDArray[np.float64] | None = None
+    timed: bool = True
+    """False if the times only count the frames."""
+    units: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    """Of the coordinates, by role: frame, x, y or z."""
+    unread: tuple[str, ...] = ()
+    """Arrays of the file that are no field, coordinate or parameter."""
     params: Mapping[str, NDArray[np.float64]] = dataclasses.field(default_factory=dict)
     """Physical scalars, one value per sample."""
     labels: tuple[str, ...] = ()

@@ -112,13 +112,13 @@ def _apply(matrix: scipy.sparse.csr_array, values: Values) -> Values:
 
 @lru_cache(maxsize=64)
 def _cached(content: bytes, dims: int, grid: Grid) -> Gridding:
-    return Gridding(np.frombuffer(content, np.float32).reshape(-1, dims), grid)
+    return Gridding(np.frombuffer(content).reshape(-1, dims), grid)
 
 
 def gridding_of(points: Values, grid: Grid) -> Gridding:
     if points.shape[1] != len(grid.axes):
         raise InputError(f"The points are {points.shape[1]}D, but the model is {len(grid.axes)}D.")
-    return _cached(points.tobytes(), points.shape[1], grid)
+    return _cached(points.astype(np.float64).tobytes(), points.shape[1], grid)
 
 
 def grid_around(dataset: Dataset, shape: tuple[int, ...] | None) -> Grid:

@@ -3,7 +3,7 @@
 import dataclasses
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -53,6 +53,10 @@ def join_datasets(parts: Sequence[Dataset]) -> Dataset:
     def joined(fields: Sequence[Field]) -> Field:
         return join_samples([_for_each_sample(field, part.samples) for field, part in zip(fields, parts, strict=True)])
 
+    for name in {name for part in parts for name in part.params if name not in part.labels}:
+        lacking = [part.uri for part in parts if name not in part.params]
+        if lacking and np.ptp(np.concatenate([part.params[name] for part in parts if name in part.params])):
+            raise InputError(f"{lacking[0]} lacks the parameter '{name}', which varies among the other files.")
     locations = [part.locations for part in parts if part.locations]
     shared = all(
         cloud.samples is None and np.array_equal(cloud.read(range(1)), locations[0].read(range(1)))
@@ -69,6 +73,33 @@ def join_datasets(parts: Sequence[Dataset]) -> Dataset:
             if all(name in part.params for part in parts)
         },
     )
+
+
+def continue_in_time(parts: Sequence[Dataset]) -> bool:
+    """Whether each part's times come after those of the one before, as when a solver writes a file per step."""
+    times = [part.times for part in parts if part.timed and part.times is not None]
+    alike = len(times) == len(parts) > 1 and len({part.samples for part in parts}) == 1
+    return alike and all(before[-1] < after[0] for before, after in pairwise(times))
+
+
+def join_in_time(parts: Sequence[Dataset]) -> Dataset:
+    first = parts[0]
+    for part in parts[1:]:
+        if difference := _difference(first, dataclasses.replace(part, times=first.times)):
+            raise InputError(f"{part.uri} cannot be joined with {first.uri}: {difference}")
+    owners = [(part, frame) for part in parts for frame in range(part.frames or 0)]
+
+    def joined(name: str) -> Field:
+        def load(samples: range, frames: range) -> Values:
+            chosen = (owners[frame] for frame in frames)
+            return np.concatenate(
+                [part.fields[name].load(samples, range(own, own + 1)) for part, own in chosen], axis=1
+            )
+
+        return dataclasses.replace(first.fields[name], frames=len(owners), load=load)
+
+    fields = {name: joined(name) if field.frames else field for name, field in first.fields.items()}
+    return dataclasses.replace(first, fields=fields, times=np.concatenate([np.asarray(part.times) for part in parts]))
 
 
 def _for_each_sample(field: Field, samples: int) -> Field:

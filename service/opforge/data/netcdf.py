@@ -20,8 +20,8 @@ def add_variable(
         variable.attrs["units"] = units
 
 
-def add_grid(file: h5netcdf.File, grid: Grid) -> list[str]:
+def add_grid(file: h5netcdf.File, grid: Grid, units: Sequence[str | None] = (None, None, None)) -> list[str]:
     """Add the coordinates, and give their dimensions' names."""
-    for axis in grid.axes:
-        add_variable(file, axis.name, [axis.name], axis.coordinates())
+    for axis, unit in zip(grid.axes, units, strict=False):
+        add_variable(file, axis.name, [axis.name], axis.coordinates(), unit)
     return [axis.name for axis in grid.axes]

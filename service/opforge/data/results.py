@@ -2,7 +2,7 @@
 
 import io
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from html import escape
 from pathlib import Path, PurePosixPath
@@ -27,6 +27,8 @@ class Result:
     values: Values
     """(sample, [frame,] *grid or point, channel)"""
     times: np.ndarray | None
+    units: Mapping[str, str]
+    """Of the coordinates, by role."""
 
 
 def _npy(result: Result) -> memoryview:
@@ -39,14 +41,14 @@ def _netcdf(result: Result) -> memoryview:
     task, domain, content = result.task, result.domain, io.BytesIO()
     with h5netcdf.File(content, "w") as file:
         if isinstance(domain, Grid):
-            space = add_grid(file, domain)
+            space = add_grid(file, domain, [result.units.get(role) for role in AXIS_NAMES])
         else:
             space = ["point"]
             for name, values in zip(AXIS_NAMES, np.moveaxis(domain, -1, 0), strict=False):
                 add_variable(file, name, *((space, values[0]) if len(values) == 1 else (["sample", *space], values)))
         dims = ["sample", *["time"] * (result.times is not None), *space]
         if result.times is not None:
-            add_variable(file, "time", ["time"], result.times)
+            add_variable(file, "time", ["time"], result.times, result.units.get("frame"))
         for name, values in task.unstack(result.values).items():
             label = name.replace("/", "_")
             label += "_predicted" * (label in file.variables or label in dims)  # a target is often named y

@@ -53,7 +53,8 @@ def derive_task(dataset: Dataset, config: DataConfig) -> tuple[Task, Dataset]:
         targets=targets,
         params=_params(dataset, config.params),
         history=(config.history or int(np.clip((dataset.frames or 0) // 4, 1, _DEFAULT_HISTORY))) if state else 0,
-        time_step=time_step(dataset) if state else None,
+        time_step=time_step(dataset) if state and dataset.timed else None,
+        time_unit=_time_unit(dataset),
         units={name: str(units) for name in used if (units := dataset.fields[name].units)},
         mask=mask,
         from_points=from_points,
@@ -125,6 +126,7 @@ def conform(dataset: Dataset, task: Task) -> Dataset:
     dataset = with_task_fields(dataset, task, task.given | task.predicted)
     if dataset.grid is None or len(dataset.grid) != len(task.grid.axes):
         raise InputError(f"{dataset.uri} is not on a {len(task.grid.axes)}D grid, as the training data is.")
+    check_same_extent(dataset, task)
     if missing := [name for name in task.params if name not in dataset.params]:
         raise InputError(f"{dataset.uri} lacks the parameter '{missing[0]}'.")
     if task.state:
@@ -137,7 +139,11 @@ def with_task_fields(dataset: Dataset, task: Task, wanted: Mapping[str, int]) ->
     by_name = {fold(name): field for name, field in dataset.fields.items()} | dict(dataset.fields)
     fields = {}
     for name, channels in wanted.items():
-        lone = next(iter(dataset.fields.values())) if len(dataset.fields) == len(wanted) == 1 else None
+        lone = (
+            next(iter(dataset.fields.values()))
+            if len(dataset.fields) == len(wanted) == 1 and not by_name.keys() & task.targets.keys()
+            else None
+        )
         field = by_name.get(name) or by_name.get(fold(name)) or lone
         if field is None or field.channels != channels or (field.frames is not None) != (name in task.state):
             has = ", ".join(f"{key} ({value.channels})" for key, value in dataset.fields.items())
@@ -152,12 +158,32 @@ def with_task_fields(dataset: Dataset, task: Task, wanted: Mapping[str, int]) ->
     return dataclasses.replace(dataset, fields=fields, params=params, reopen=None)
 
 
+def check_same_extent(dataset: Dataset, task: Task) -> None:
+    """An Operator would stretch any grid over its own domain. Data without coordinates is taken on trust."""
+    grid = dataset.domain
+    if grid is None or grid.is_unit_box or task.grid.is_unit_box:
+        return
+    for theirs, ours in zip(grid.axes, task.grid.axes, strict=True):
+        if abs(theirs.length - ours.length) > 1.01 * max(theirs.step, ours.step):
+            raise InputError(
+                f"{dataset.uri} spans {theirs.length:.4g} in {theirs.name}, but the model spans {ours.length:.4g}."
+            )
+
+
 def frames_per_step(dataset: Dataset, task: Task) -> int:
-    assert task.time_step is not None
-    step = time_step(dataset)
+    """Where the data or the model has no times, a frame is a step."""
+    if task.time_step is None or not dataset.timed or (dataset.frames or 0) < 2:
+        return 1
+    step, unit = time_step(dataset), _time_unit(dataset)
+    if unit and task.time_unit and unit != task.time_unit:
+        raise InputError(f"{dataset.uri} counts time in {unit}, but the model in {task.time_unit}. Convert it.")
     count = round(task.time_step / step)
     if not np.isclose(count * step, task.time_step, rtol=0.01, atol=0):
         raise InputError(
             f"{dataset.uri} has the time step {step:g}, which does not divide the model's {task.time_step:g}."
         )
     return count
+
+
+def _time_unit(dataset: Dataset) -> str | None:
+    return dataset.units.get("frame", "").partition(" since ")[0].strip().lower() or None

@@ -7,13 +7,18 @@ from opforge.data.dataset import Dataset, Field, Values, as_slice
 from opforge.data.files import File
 from opforge.data.formats.raw import contiguous
 from opforge.data.joining import join_samples
+from opforge.data.listing import SUFFIXES
 from opforge.data.shards import Manifest, ShardEntry
 from opforge.errors import InputError
-from opforge.storage import Uri, absolute
+from opforge.storage import Uri, absolute, locate, reaching
 
 
 def open_simulated(folder: Uri, cache_bytes: int) -> Dataset | None:
     """The simulated dataset in this folder, if it holds one."""
+    filesystem, path = locate(folder)
+    with reaching(folder):
+        if path.lower().endswith(SUFFIXES) and filesystem.isfile(path):
+            return None  # asking for a manifest would fail for a user who may read only this object
     values = shards.read_json(folder, shards.MANIFEST)
     if values is None:
         if shards.read_json(folder, shards.PLAN) is not None:

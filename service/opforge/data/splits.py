@@ -29,7 +29,8 @@ def split(dataset: Dataset, config: SplitConfig, window: int, hold_out_test: boo
     """Parts by name. `window` is the frames that one example spans, or 0 for a steady task."""
     counts = held_out_counts(config, dataset.samples, hold_out_test)
     if window and dataset.samples < _FEWEST_TRAJECTORIES and all((getattr(config, name) or 0) < 1 for name in counts):
-        return _split_in_time(dataset, held_out_counts(config, dataset.frames or 0, hold_out_test), window)
+        parts = _split_in_time(dataset, held_out_counts(config, dataset.frames or 0, hold_out_test), window)
+        return parts | {"train": Part(parts["train"].samples[: config.train], parts["train"].frames)}
     if sum(counts.values()) >= dataset.samples:
         wanted = " and ".join(f"{count} for {name}" for name, count in counts.items())
         raise InputError(

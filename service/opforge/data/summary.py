@@ -28,6 +28,7 @@ def summarise(dataset: Dataset) -> dict[str, Any]:
         "params": {name: _extremes(values) for name, values in dataset.params.items()},
         "inputs": list(dataset.inputs),
         "targets": list(dataset.targets),
+        "unread": list(dataset.unread),
         "symmetries": [symmetry.name for symmetry in dataset.symmetries],
         "fingerprint": dataset.fingerprint,
         **dataset.metadata,

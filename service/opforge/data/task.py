@@ -26,6 +26,8 @@ class Task(Config):
     """What a steady task predicts."""
     history: int = 0
     time_step: float | None = None
+    """None if the training data had no times."""
+    time_unit: str | None = None
     units: dict[str, str] = {}  # noqa: RUF012
 
     mask: str | None = None

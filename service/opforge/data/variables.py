@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from opforge.data.dataset import Field, Values, as_slice
+from opforge.data.dataset import Field, as_slice
 from opforge.errors import InputError
 from opforge.physics.grid import AXIS_NAMES
 
@@ -17,6 +17,7 @@ SPACE_ROLES = (*AXIS_NAMES, "point")
 ROLES = ("sample", "frame", *SPACE_ROLES, "channel")
 UNUSED = "-"
 """The role of an axis of length one that means nothing."""
+MAX_VALUES = 1 << 28
 _ROUND_OFF = 1e-6
 _PROBED_VALUES = 1 << 24
 
@@ -48,6 +49,8 @@ class Variable:
         return sum(length > 1 for length in self.shape) == 1
 
     def values(self) -> NDArray[Any]:
+        if self.size > MAX_VALUES:
+            raise InputError(f"{self} is above the limit of {MAX_VALUES:,} values for an array that is read whole.")
         return np.asarray(self.read((slice(None),) * len(self.shape)))
 
     def vector(self) -> NDArray[np.float64]:
@@ -84,8 +87,11 @@ class Container:
         return "\n".join(lines + [f"  and {hidden} more"] * (hidden > 0)) or "  no arrays"
 
 
-def field_of(variable: Variable, roles: Sequence[str]) -> Field:
-    """The field that `variable` holds if its axes have these roles. Several channel axes merge."""
+def field_of(variable: Variable, roles: Sequence[str], exact: bool = False) -> Field:
+    """The field that `variable` holds if its axes have these roles. Several channel axes merge.
+
+    `exact` keeps float64, for coordinates: float32 cannot tell apart the points of a small domain far from 0.
+    """
     _check_roles(variable, roles)
     if variable.dtype.kind == "c":
         variable, roles = _as_real(variable), (*roles, "channel")
@@ -94,11 +100,16 @@ def field_of(variable: Variable, roles: Sequence[str]) -> Field:
     space = tuple(lengths[role] for role in SPACE_ROLES if role in lengths)
     channels = math.prod(n for role, n in zip(roles, variable.shape, strict=True) if role == "channel")
 
-    def load(samples: range, frames: range) -> Values:
+    if math.prod(space) * channels > MAX_VALUES or lengths.get("sample", 1) * lengths.get("frame", 1) > MAX_VALUES:
+        raise InputError(f"{variable} is above the limits: {MAX_VALUES:,} values in a frame, and as many frames.")
+
+    def load(samples: range, frames: range) -> Any:
         picks = {"sample": as_slice(samples), "frame": as_slice(frames)}
         stored = variable.read(tuple(picks.get(role, slice(None)) for role in roles)).transpose(order)
         with np.errstate(over="ignore"):  # what float32 cannot hold becomes infinite, and is refused later
-            return stored.astype(np.float32, order="C").reshape(len(samples), len(frames), *space, channels)
+            return stored.astype(np.float64 if exact else np.float32, order="C").reshape(
+                len(samples), len(frames), *space, channels
+            )
 
     return Field(lengths.get("sample"), lengths.get("frame"), space, channels, load, variable.attrs.get("units"))
 

@@ -7,8 +7,9 @@ import numpy as np
 
 from opforge.data.examples import Examples
 from opforge.evaluation.baselines import baseline_errors
+from opforge.evaluation.rollouts import Rollouts, roll_out
 from opforge.evaluation.scores import Scores, mean_error, score, typical_size
-from opforge.evaluation.suites import Latents, rollout_errors
+from opforge.evaluation.suites import Latents
 from opforge.models.operator import Operator
 
 ROLLOUT_HORIZONS = (5, 10, 50)
@@ -22,7 +23,7 @@ class Findings:
     examples: Examples
     scores: Scores
     baselines: dict[str, float]
-    rollouts: dict[str, list[float]]
+    rollouts: Rollouts
     noise: dict[float, float] = field(default_factory=dict)
     variants: dict[str, dict[str, float]] = field(default_factory=dict)
     """By `suite/name`, the error of the model and of each baseline on other data."""
@@ -37,16 +38,20 @@ class Findings:
     def comparisons(self) -> dict[str, dict[str, float]]:
         """Each relative L2 error of the model beside those of the baselines, by the start of its metric's name."""
         table = {"test": {"model": self.scores.overall["rel_l2"]} | self.baselines}
-        steps = len(self.rollouts.get("model", ()))
+        steps = len(self.rollouts.errors.get("model", ()))
         for horizon in (horizon for horizon in ROLLOUT_HORIZONS if horizon <= steps):
             table[f"rollout_{horizon}"] = {
-                name: float(np.mean(errors[:horizon])) for name, errors in self.rollouts.items()
+                name: float(np.mean(errors[:horizon])) for name, errors in self.rollouts.errors.items()
             }
         return table | self.variants
 
     def losses(self) -> list[str]:
-        """In plain words, wherever a baseline is at least as good."""
+        """In plain words, any divergence, and wherever a baseline is at least as good."""
+        step, outcomes = self.rollouts.first_divergence, self.rollouts.diverged_at
+        count = f"{sum(map(bool, outcomes))} of {len(outcomes)}"
         return [
+            f"The rollout diverges at step {step}, and within {self.rollouts.steps} in {count} trajectories."
+        ] * bool(step) + [
             f"The model loses to the {best.replace('_', ' ')} on {name}: "
             f"{errors['model']:.3g} against {errors[best]:.3g}."
             for name, errors in self.comparisons().items()
@@ -59,6 +64,10 @@ class Findings:
             found |= {f"field/{metric_name(name)}/{kind}": value for kind, value in scores.items()}
         for name, errors in self.comparisons().items():
             found |= {f"{'' if who == 'model' else f'baseline/{who}/'}{name}_rel_l2": e for who, e in errors.items()}
+        if outcomes := self.rollouts.diverged_at:
+            found["rollout_diverged_fraction"] = sum(map(bool, outcomes)) / len(outcomes)
+        if self.rollouts.first_divergence:
+            found["rollout_diverged_step"] = self.rollouts.first_divergence
         found |= {f"noise/{level:g}_rel_l2": error for level, error in self.noise.items()}
         return found | {
             f"latent/{name}": value for name, value in (self.latents.scores if self.latents else {}).items()
@@ -68,11 +77,14 @@ class Findings:
 def assess(
     operator: Operator, examples: Examples, rollout_steps: int, rollout_starts: int = ROLLOUT_STARTS
 ) -> Findings:
-    rollouts = (
-        rollout_errors(operator, examples, rollout_steps, rollout_starts) if operator.history and rollout_steps else {}
-    )
+    steps = rollout_steps if operator.history else 0
+    rollouts = roll_out(operator, examples, steps, rollout_starts) if steps else Rollouts()
     baselines = baseline_errors(examples, typical_size(examples))
-    return Findings(operator, examples, score(operator.network, examples), baselines, rollouts)
+    findings = Findings(operator, examples, score(operator.network, examples), baselines, rollouts)
+    if rollouts.steps < steps:
+        frames = len(examples.part.frames or ())
+        findings.skipped[f"rollout beyond step {rollouts.steps}"] = f"The test trajectories have {frames} frames."
+    return findings
 
 
 def metric_name(text: str) -> str:

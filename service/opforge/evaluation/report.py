@@ -22,8 +22,8 @@ def draw_figures(findings: Findings) -> dict[str, tuple[str, bytes]]:
     }
     spectra = {name: dict(enumerate(power.sqrt().tolist())) for name, power in scores.spectra.items()}
     figures["spectra"] = ("Spectra", curves_figure(spectra, "wavenumber", "amplitude"))  # type: ignore[arg-type]
-    if findings.rollouts:
-        by_step = {name: dict(enumerate(errors, 1)) for name, errors in findings.rollouts.items()}
+    if findings.rollouts.errors:
+        by_step = {name: dict(enumerate(errors, 1)) for name, errors in findings.rollouts.errors.items()}
         figures["rollout"] = ("Rollout", curves_figure(by_step, "step", "relative L2 error"))  # type: ignore[arg-type]
     if findings.noise:
         figures["noise"] = (

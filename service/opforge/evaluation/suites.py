@@ -1,4 +1,4 @@
-"""Rollouts, input noise and the latent analysis."""
+"""Input noise and the latent analysis."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,10 +9,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from opforge.data.examples import Examples
-from opforge.evaluation.baselines import trivial_predictors, with_two_frames
-from opforge.evaluation.scores import Predictor, mean_error, typical_size
+from opforge.evaluation.scores import mean_error, typical_size
 from opforge.metrics.contrastive import alignment
-from opforge.metrics.errors import relative_l2
 from opforge.models.network import Network
 from opforge.models.normaliser import field_spread
 from opforge.models.operator import Operator
@@ -22,29 +20,6 @@ _MOST_EXAMPLES = 256
 
 
 @torch.inference_mode()
-def rollout_errors(operator: Operator, examples: Examples, steps: int, starts: int) -> dict[str, list[float]]:
-    """The mean error at each step, of the model and the baselines, from the start of each of the first trajectories."""
-    history = max(2, operator.history)
-    windows = with_two_frames(examples, max(1, min(steps, len(examples.part.frames or ()) - history)))
-    if windows is None:
-        return {}
-    skipped = (history - operator.history) * operator.task.output_channels
-    predictors: dict[str, Predictor] = {"model": lambda inputs: operator.network(inputs[..., skipped:])}
-    predictors |= trivial_predictors(with_two_frames(examples) if operator.history < 2 else examples)  # type: ignore[arg-type]
-    typical, errors = typical_size(examples), {name: list[Tensor]() for name in predictors}
-    for batch in windows.sweep(np.arange(0, len(windows), windows.windows)[:starts]):
-        for name, predict in predictors.items():
-            inputs, by_step = batch.inputs, []
-            for truth in batch.future.unbind(1):
-                frame = predict(inputs)
-                by_step.append(relative_l2(frame, truth, typical))
-                inputs = windows.task.advance(inputs, frame)
-            errors[name].append(torch.stack(by_step, dim=1))
-    # A rollout that blows up gets the largest error that MLflow and JSON can hold.
-    largest = float(np.finfo(np.float32).max)
-    return {name: torch.cat(rows).mean(dim=0).nan_to_num(largest, largest).tolist() for name, rows in errors.items()}
-
-
 def noise_errors(operator: Operator, examples: Examples, levels: Sequence[float]) -> dict[float, float]:
     """With Gaussian noise of each level, times the channel's spread, on the input fields."""
     chosen, typical = examples.spread(_MOST_EXAMPLES), typical_size(examples)

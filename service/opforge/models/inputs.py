@@ -152,6 +152,7 @@ def _check_points(task: Task, points: ArrayLike) -> Values:
     if not task.from_points:
         raise InputError("This model was trained on a grid, so it takes no points.")
     clouds, dims = _finite({"points": _as_tensor("points", points)})["points"].numpy(), len(task.grid.axes)
+    clouds = np.asarray(clouds if isinstance(points, Tensor) else points, np.float64)  # see `field_of`
     if clouds.ndim not in (2, 3) or clouds.shape[-1] != dims or not clouds.size:
         raise InputError(
             f"The points have the shape {clouds.shape}; expected (point, {dims}) or (batch, point, {dims})."

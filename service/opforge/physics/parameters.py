@@ -4,7 +4,7 @@ import math
 from typing import Annotated, Any, Self
 
 import numpy as np
-from pydantic import AfterValidator, model_serializer, model_validator
+from pydantic import AfterValidator, Field, model_serializer, model_validator
 
 from opforge.config import Config
 
@@ -12,8 +12,8 @@ from opforge.config import Config
 class Parameter(Config):
     """Typed as `0.1`, as `[0.01, 0.1]`, or as `{low: 0.01, high: 0.1, log: true}`."""
 
-    low: float
-    high: float
+    low: float = Field(ge=-1e30, le=1e30)
+    high: float = Field(ge=-1e30, le=1e30)
     log: bool = False
     """Whether the logarithm is uniform, rather than the value."""
 

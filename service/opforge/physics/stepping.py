@@ -28,7 +28,8 @@ def march(
             counts = (remaining / stable_step(state) * (1 - 1e-9)).ceil().clamp_min(1)
             if not (counts <= MAX_STEPS_PER_FRAME).all():  # a NaN fails this too
                 raise DivergedError(
-                    f"the solution blew up near t = {frame * interval - float(remaining.max()):.4g}: "
+                    f"near t = {frame * interval - float(remaining.max()):.4g} the solution blew up, "
+                    "or max_step is too small: "
                     f"a frame would take over {MAX_STEPS_PER_FRAME:,} stable steps"
                 )
             step = remaining / counts

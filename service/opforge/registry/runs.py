@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import tenacity
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag
 from mlflow.exceptions import MlflowException
@@ -20,6 +21,17 @@ from opforge.registry.store import artifact_root, connect
 Curves = Mapping[int, Mapping[str, float]]
 """Metrics by step."""
 CONFIG_FILE = "config.yaml"
+_OUTAGE_SECONDS = 3600
+
+patiently = tenacity.retry(
+    retry=tenacity.retry_if_exception(
+        lambda error: isinstance(error, MlflowException) and error.get_http_status_code() >= 500
+    ),
+    wait=tenacity.wait_random_exponential(max=30),
+    stop=tenacity.stop_after_delay(_OUTAGE_SECONDS),
+    reraise=True,
+)
+"""Repeats a call through an outage that outlasts the client's own retries."""
 
 
 class Run:
@@ -104,6 +116,7 @@ class Run:
     @contextlib.contextmanager
     def running(self) -> Iterator["Run"]:
         """Ends the run with the status that the block's outcome calls for."""
+        self.client.update_run(self.id, "RUNNING")
         try:
             yield self
         except BaseException as error:

@@ -27,8 +27,13 @@ class Endpoint:
         keep_freed_memory()
         if is_embedded():
             _keep_replica_on_loopback()
-        elif not os.environ.get(TOKEN_VARIABLE):
-            raise InputError(f"On a cluster, other hosts can reach the endpoint. Set {TOKEN_VARIABLE} on its nodes.")
+        else:
+            _require_token()
+
+
+def _require_token() -> None:
+    if not os.environ.get(TOKEN_VARIABLE):
+        raise InputError(f"On a cluster, other hosts can reach the endpoint. Set {TOKEN_VARIABLE} on its nodes.")
 
 
 def _keep_replica_on_loopback() -> None:
@@ -57,6 +62,8 @@ def running_endpoint(port: int) -> Iterator[str]:
     check_port_is_free(LOOPBACK, port)
     logging.getLogger("ray.serve").setLevel(logging.ERROR)
     with ray_session(ClusterConfig()) as session:
+        if not session.embedded:
+            _require_token()
         serve.start(http_options={"host": LOOPBACK, "port": port}, logging_config=_QUIET)
         serve.run(application({"cpus": session.cpus, "gpus": session.gpus}), name="opforge", logging_config=_QUIET)
         try:

@@ -34,7 +34,8 @@ class Trained:
 def fit(problem: Problem, reporter: Reporter, team: Team, checkpoints: Checkpoints | None = None) -> Trained:
     """Train from the latest of `checkpoints`, or from the start if there is none."""
     keep_freed_memory()
-    with torch.random.fork_rng(devices=[]):
+    device = problem.parts["train"].device
+    with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
         torch.manual_seed(problem.recipe.seed)
         return _Loop(problem, reporter, team, checkpoints).run()
 
@@ -94,9 +95,8 @@ class _Loop:
     def train_step(self, portions: list[Portion], aligning: bool) -> None:
         objective, optimizer, position = self.state.objective, self.state.optimizer, self.position
         # For a backbone with dropout: a resumed run draws what the unbroken one would have.
-        torch.default_generator.manual_seed(
-            abs(hash((self.recipe.seed, position.epoch, position.step, self.team.rank)))
-        )
+        seed = torch.cuda.manual_seed if self.state.losses.is_cuda else torch.default_generator.manual_seed
+        seed(abs(hash((self.recipe.seed, position.epoch, position.step, self.team.rank))))
         terms = objective(portions, aligning)
         if aligning and position.step == 0:
             position.gradient_share = objective.gradient_share(terms)

@@ -49,7 +49,7 @@ class MultiphysicsConfig(Config):
     ratio: Ratio | None = None
     """r, the simulations of each form per full one. By default half of the budget goes to the forms."""
     cost: Annotated[Ratio, Field(gt=0)] | None = None
-    """For the forms that give none of their own."""
+    """For every form, in place of its own."""
     budget: float | None = Field(None, ge=1)
     """In full simulations; by default, data.simulate.samples."""
     weight: float = Field(0.7, ge=0)
@@ -59,8 +59,7 @@ class MultiphysicsConfig(Config):
     """The share of the epochs that include the forms. The rest train on the full equation alone."""
 
     def spelled_out(self) -> Self:
-        forms = [Form(uri=uri) for uri in self.data] or self.forms
-        return self.replace(data=(), forms=[form.replace(cost=form.cost or self.cost) for form in forms])
+        return self.replace(data=(), forms=[Form(uri=uri) for uri in self.data] or self.forms)
 
 
 def split_budget(budget: float, costs: Sequence[float], ratio: float | None) -> tuple[int, list[int]]:

@@ -15,6 +15,7 @@ from opforge.data.splits import Part, split
 from opforge.data.task import Task
 from opforge.errors import InputError
 from opforge.models.operator import Operator
+from opforge.physics.grid import format_shape
 from opforge.physics.symmetry import Symmetry
 from opforge.training.config import Recipe, TrainConfig
 from opforge.training.multiphysics import Form
@@ -69,7 +70,7 @@ def prepare(recipe: Recipe, device: torch.device, initial: Operator | None = Non
     forms = []
     for form in recipe.forms:
         source = conform(data.open(str(form.uri)), task)
-        forms.append(examples(source, _form_part(recipe, form, source, len(divided["train"].samples)), unroll))
+        forms.append(examples(source, _form_part(recipe, form, source, parts), unroll))
 
     roles = {key: tuple(getattr(task, key)) for key in ("state", "inputs", "targets", "params")}
     resolved = recipe.replace(
@@ -82,15 +83,29 @@ def prepare(recipe: Recipe, device: torch.device, initial: Operator | None = Non
     return Problem(resolved, task, dataset, parts, forms, choose_symmetries(dataset, task, data), initial)
 
 
-def _form_part(recipe: Recipe, form: Form, source: Dataset, full_samples: int) -> Part:
+def _form_part(recipe: Recipe, form: Form, source: Dataset, parts: dict[str, Examples]) -> Part:
     assert recipe.multiphysics is not None
-    ratio = recipe.multiphysics.ratio
-    count = form.samples or (source.samples if ratio is None else max(1, round(ratio * full_samples)))
-    if count > source.samples:
-        raise InputError(
-            f"{source.uri} has {source.samples} samples, but multiphysics asks for {count}. Lower its ratio."
-        )
-    return Part(np.arange(count), Part.whole(source).frames)
+    train, ratio, usable = parts["train"], recipe.multiphysics.ratio, np.arange(source.samples)
+    if source.grid != train.dataset.grid:
+        grids = [format_shape(dataset.grid or ()) for dataset in (source, train.dataset)]
+        raise InputError(f"{source.uri} is on a {grids[0]} grid, but the full equation's data is on {grids[1]}.")
+    for held_out in (parts["validation"], parts["test"]):
+        # A split in time holds out late frames, which a form's trajectories have long since left behind.
+        if held_out.part.frames == Part.whole(held_out.dataset).frames and _starts_alike(source, held_out):
+            usable = np.setdiff1d(usable, held_out.part.samples)
+    count = form.samples or (len(usable) if ratio is None else max(1, round(ratio * len(train.part.samples))))
+    if not 0 < count <= len(usable):
+        raise InputError(f"{source.uri} has {len(usable)} samples, but multiphysics asks for {count}. Lower its ratio.")
+    return Part(usable[:count], Part.whole(source).frames)
+
+
+def _starts_alike(source: Dataset, held_out: Examples) -> bool:
+    """Whether a form was simulated from the same random states, so that its samples would give these away."""
+    ours, theirs = (dataset.metadata.get("simulation") for dataset in (source, held_out.dataset))
+    if ours and theirs:
+        return (ours["equation"], ours["seed"]) == (theirs["equation"], theirs["seed"])
+    name, first = next(iter(held_out.task.given)), range(1)
+    return np.array_equal(source.fields[name].read(first, first), held_out.dataset.fields[name].read(first, first))
 
 
 def _with_defaults(config: TrainConfig, examples: Examples, learning_rate: float) -> TrainConfig:

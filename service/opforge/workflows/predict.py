@@ -9,12 +9,13 @@ import numpy as np
 
 from opforge.config import fold
 from opforge.data.dataset import Dataset
+from opforge.data.grouping import open_containers
 from opforge.data.layouts.generic import AmbiguousLayoutError
 from opforge.data.listing import find_files
-from opforge.data.opening import open_containers, open_dataset
+from opforge.data.opening import open_dataset
 from opforge.data.options import ReadOptions
 from opforge.data.results import Result, writer_for
-from opforge.data.roles import frames_per_step, with_task_fields
+from opforge.data.roles import check_same_extent, frames_per_step, with_task_fields
 from opforge.data.task import Task
 from opforge.errors import InputError
 from opforge.models.inputs import Inputs, check_inputs
@@ -31,6 +32,7 @@ class _Question:
     points: Any = None
     grid: Grid | None = None
     time: float = 0.0
+    units: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
 
 def predict(
@@ -38,8 +40,8 @@ def predict(
 ) -> tuple[int, ...]:
     """Write the prediction for every sample of `source`, and give its shape."""
     encode = writer_for(out)
-    if absolute(out) == absolute(source):
-        raise InputError(f"--out would overwrite the input {source}. Choose another file.")
+    if absolute(out) in (file.uri for file in find_files(source, 0)):
+        raise InputError(f"--out would overwrite the input {out}. Choose another file.")
     keep_freed_memory()
     operator = load(model, str(best_device()))
     task = operator.task
@@ -48,6 +50,8 @@ def predict(
     try:
         question = _from_dataset(open_dataset(source, **options), task)
     except AmbiguousLayoutError as error:
+        if options:
+            raise
         question = _from_bare_arrays(source, task, error)
     try:
         stored = {name: values for name, values in question.params.items() if name in task.params}
@@ -57,7 +61,7 @@ def predict(
     values = operator.answer(query, steps)
     domain = query.points if query.points is not None else question.grid or task.grid.resized(query.grid)
     times = None if steps is None else question.time + (task.time_step or 1) * np.arange(1, steps + 1)
-    write_atomically(out, encode(Result(task, domain, values, times)))
+    write_atomically(out, encode(Result(task, domain, values, times, question.units)))
     return values.shape
 
 
@@ -68,20 +72,20 @@ def _from_dataset(dataset: Dataset, task: Task) -> _Question:
         raise InputError(f"{dataset.uri} is not on a {len(task.grid.axes)}D grid, as the training data is.")
     wanted = task.given if points is None else task.given_at_points
     dataset = with_task_fields(dataset, task, wanted)
-    stride = frames_per_step(dataset, task) if task.history > 1 and (dataset.frames or 0) > 1 else 1
+    stride = frames_per_step(dataset, task) if task.history > 1 else 1
     samples, frames = range(dataset.samples), range(dataset.frames or 0)[::-stride][: task.history][::-1]
     inputs = {name: dataset.fields[name].read(samples, frames) for name in wanted}
-    # A file without coordinates gets the unit box, and then the model's own say more.
-    grid = dataset.domain
-    located = grid and not any(grid.matches(Grid.box(grid.shape, periodic=wraps)) for wraps in (True, False))
+    grid, time = dataset.domain, 0 if dataset.times is None else dataset.times[-1]
+    if grid is not None:
+        check_same_extent(dataset, task)
     return _Question(
-        inputs, dataset.params, points, grid if located else None, 0 if dataset.times is None else dataset.times[-1]
+        inputs, dataset.params, points, None if grid is None or grid.is_unit_box else grid, time, dataset.units
     )
 
 
 def _from_bare_arrays(source: Uri, task: Task, ambiguity: InputError) -> _Question:
     """As `Operator.predict` takes them: the model settles their axes."""
-    container, *others = open_containers(find_files(source, ReadOptions().cache))
+    container, *others = open_containers(find_files(source, ReadOptions().cache)).values()
     arrays = {fold(name): variable for name, variable in container.variables.items() if variable.is_numeric}
     if others:
         raise ambiguity

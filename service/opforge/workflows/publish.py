@@ -8,6 +8,7 @@ import safetensors.torch
 
 import opforge
 from opforge.console import say
+from opforge.errors import InputError
 from opforge.evaluation.findings import Findings, assess
 from opforge.evaluation.report import draw_figures, render_report
 from opforge.models.operator import FORMAT_VERSION, Operator, OperatorSpec
@@ -35,7 +36,14 @@ def origin(problem: Problem) -> dict[str, str]:
         "opforge_version": opforge.__version__,
         "data_fingerprint": problem.dataset.fingerprint,
         "test_data_fingerprint": problem.parts["test"].dataset.fingerprint,
+        "basic_data_fingerprint": ",".join(form.dataset.fingerprint for form in problem.forms),
     }
+
+
+def check_same_data(run: Run, problem: Problem) -> None:
+    tags = run.tags
+    if any(tags[key] != value for key, value in origin(problem).items() if key.endswith("fingerprint")):
+        raise InputError(f"The data has changed since run {run.id} started, so it cannot resume. Start a new run.")
 
 
 def publish(run: Run, name: str, problem: Problem, trained: Trained, config: Mapping[str, Any]) -> TrainResult:
@@ -66,7 +74,7 @@ def log_findings(run: Run, title: str, findings: Findings) -> bytes:
     report = render_report(title, findings, figures).encode()
     run.log_files({REPORT_FILE: report} | {f"figures/{name}.png": content for name, (_, content) in figures.items()})
     run.log_metrics(findings.metrics())
-    for who, errors in findings.rollouts.items():
+    for who, errors in findings.rollouts.errors.items():
         key = "rollout_rel_l2" if who == "model" else f"baseline/{who}/rollout_rel_l2"
         run.log_curves({step: {key: error} for step, error in enumerate(errors, 1)})
     for loss in findings.losses():

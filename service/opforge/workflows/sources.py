@@ -26,7 +26,9 @@ def freeze(recipe: AnyRecipe) -> AnyRecipe:
     """With absolute paths and measured costs, so that it means the same anywhere and at any time."""
     data, multiphysics = recipe.data, recipe.multiphysics and recipe.multiphysics.spelled_out()
     if multiphysics and multiphysics.ratio != 0:
-        multiphysics = multiphysics.replace(forms=[_frozen_form(form, data.simulate) for form in multiphysics.forms])
+        multiphysics = multiphysics.replace(
+            forms=[_frozen_form(form, data.simulate, multiphysics.cost) for form in multiphysics.forms]
+        )
     if multiphysics and multiphysics.budget and data.simulate is None:
         raise InputError("multiphysics.budget divides simulations, so it needs data.simulate. For files, set a ratio.")
     data = data.replace(uri=data.uri and absolute(data.uri), test=data.test and absolute(data.test))
@@ -53,15 +55,25 @@ def materialise(
             cheap = _cheaper(equation, form).replace(samples=count, seed=equation.seed + (number + 1 << 32))
             forms[number] = form.replace(uri=simulated(cheap, cluster, here).uri)
     # Held-out samples are extra and come first, so they are the same however the budget is divided.
-    counts = held_out_counts(data.split, int(budget), hold_out_test=data.test is None)
-    total = (int(budget) if any_ratio else full) + sum(counts.values())
-    split = data.split.replace(**counts, train=min(full, data.split.train or full), shuffle=False)
+    split = with_held_out_counts(recipe).data.split
+    total = (int(budget) if any_ratio else full) + int((split.validation or 0) + (0 if data.test else split.test or 0))
+    split = split.replace(train=min(full, data.split.train or full), shuffle=False)
     return recipe.replace(
         data=data.replace(
             uri=simulated(equation.replace(samples=total), cluster, here).uri, simulate=None, split=split
         ),
         multiphysics=multiphysics.replace(forms=forms) if multiphysics and forms and with_forms else None,
     )
+
+
+def with_held_out_counts(recipe: AnyRecipe) -> AnyRecipe:
+    """So that its held-out samples stay the same if its budget changes."""
+    data = recipe.data
+    if data.simulate is None:
+        return recipe
+    budget = (recipe.multiphysics and recipe.multiphysics.budget) or data.simulate.samples
+    counts = held_out_counts(data.split, int(budget), hold_out_test=data.test is None)
+    return recipe.replace(data=data.replace(split=data.split.replace(**counts)))
 
 
 def simulated(equation: Equation, cluster: ClusterConfig, here: bool = False) -> Dataset:
@@ -87,7 +99,7 @@ def _cheaper(equation: Equation, form: Form) -> Equation:
         raise InputError(f"multiphysics.forms: {error}") from None
 
 
-def _frozen_form(form: Form, equation: Equation | None) -> Form:
+def _frozen_form(form: Form, equation: Equation | None, cost: float | None) -> Form:
     if form.uri is not None:
         return form.replace(uri=absolute(form.uri))
     if equation is None:
@@ -97,7 +109,9 @@ def _frozen_form(form: Form, equation: Equation | None) -> Form:
             "multiphysics.forms: `samples` is for files. The ratio and the budget decide what is simulated."
         )
     cheap = _cheaper(equation, form)
-    return form.replace(cost=form.cost or float(f"{_seconds_per_sample(equation) / _seconds_per_sample(cheap):.2g}"))
+    return form.replace(
+        cost=cost or form.cost or float(f"{_seconds_per_sample(equation) / _seconds_per_sample(cheap):.2g}")
+    )
 
 
 def _seconds_per_sample(equation: Equation) -> float:

@@ -2,15 +2,12 @@
 
 from typing import Any
 
-import torch
+import numpy as np
 
-from opforge.cluster.config import require_shared_services
 from opforge.console import ShowProgress, progress, say
-from opforge.errors import InputError
 from opforge.models.operator import Operator
 from opforge.physics.grid import format_shape
-from opforge.registry.models import pinned
-from opforge.registry.runs import Run, start_run, unfinished_run
+from opforge.registry.runs import Run, start_run
 from opforge.runtime import best_device
 from opforge.storage import remove_folder, storage_uri
 from opforge.training.checkpoints import Checkpoints
@@ -18,12 +15,10 @@ from opforge.training.loop import fit
 from opforge.training.problem import Problem, prepare
 from opforge.training.team import Team
 from opforge.workflows.config import RunConfig
-from opforge.workflows.load import load
-from opforge.workflows.publish import TrainResult, origin, publish
-from opforge.workflows.settings import Source, load_settings, parse_yaml
-from opforge.workflows.sources import freeze, materialise
-
-_FREE_ON_RESUME = {"cluster", "checkpoint"}
+from opforge.workflows.publish import TrainResult, check_same_data, origin, publish
+from opforge.workflows.settings import Source
+from opforge.workflows.sources import materialise
+from opforge.workflows.starting import settle
 
 
 def train(config: Source = None, *overrides: str, resume: str | None = None) -> TrainResult:
@@ -31,14 +26,8 @@ def train(config: Source = None, *overrides: str, resume: str | None = None) -> 
 
     `resume` continues the run with that ID from its last checkpoint, with its own config.
     """
-    require_shared_services()
-    run, asked = (
-        (None, RunConfig.parse(load_settings(config, overrides)))
-        if resume is None
-        else reopen(resume, "train", RunConfig, config, overrides)
-    )
-    asked = freeze(asked.replace(name=asked.model_name, init=asked.init and pinned(asked.init)))
-    problem = open_problem(asked, materialise(asked, asked.cluster))
+    asked, initial, run = settle("train", RunConfig, config, overrides, resume)
+    problem = open_problem(materialise(asked, asked.cluster), initial)
     for examples in (*problem.parts.values(), *problem.forms):
         examples.load()
     say(_summary(problem))
@@ -51,8 +40,7 @@ def train(config: Source = None, *overrides: str, resume: str | None = None) -> 
         )
         run.log_tags({"checkpoints": storage_uri("checkpoints", run.id)})
         run.log_config(resolved)
-    elif any(run.tags[key] != value for key, value in origin(problem).items() if key.endswith("fingerprint")):
-        raise InputError(f"The data has changed since run {run.id} started, so it cannot resume. Start a new run.")
+    check_same_data(run, problem)
     checkpoints = Checkpoints(run.tags["checkpoints"], asked.checkpoint, problem.dataset.fingerprint)
     say(f"Run {run.id}. If it is stopped, continue it with `opforge train --resume {run.id}`.")
     with run.running(), progress(f"Training {asked.name}") as show:
@@ -70,26 +58,9 @@ def train(config: Source = None, *overrides: str, resume: str | None = None) -> 
     return result
 
 
-def reopen(run_id: str, kind: str, schema: type[Any], config: Source, overrides: tuple[str, ...]) -> tuple[Run, Any]:
-    """An unfinished run and its config, in which only where it runs may change."""
-    changes = load_settings(config, overrides)
-    if fixed := [key for key in changes if key.lower() not in _FREE_ON_RESUME]:
-        raise InputError(
-            f"A resumed run keeps its config, so '{fixed[0]}' cannot be set. Only cluster and checkpoint can."
-        )
-    run, logged = unfinished_run(run_id, kind)
-    settings = parse_yaml(logged, f"the config of run {run_id}")
-    for section, values in changes.items():
-        settings[section.lower()] |= values
-    asked = schema.parse(settings)
-    run.client.update_run(run_id, "RUNNING")
-    return run, asked
-
-
-def open_problem(asked: RunConfig, materialised: RunConfig) -> Problem:
-    device = torch.device("cpu") if asked.cluster.uses_ray else best_device(asked.cluster.gpu)
-    initial: Operator | None = load(asked.init) if asked.init else None
-    return prepare(materialised, device, initial)
+def open_problem(config: RunConfig, initial: Operator | None) -> Problem:
+    """On the device that this process trains on; the CPU if workers do that."""
+    return prepare(config, best_device(not config.cluster.uses_ray and config.cluster.gpu), initial)
 
 
 def repeatable(problem: Problem, asked: RunConfig) -> dict[str, Any]:
@@ -119,8 +90,11 @@ def _summary(problem: Problem) -> str:
     counts = [f"{len(examples)} {name}" for name, examples in sorted(problem.parts.items())]
     counts += [f"{len(examples)} basic" for examples in problem.forms]
     periodic = ", ".join(axis.name for axis in task.grid.axes if axis.periodic)
+    dataset, used = problem.dataset, {*task.given, *task.predicted, *task.params}
+    varying = [] if dataset.layout == "opforge" else [name for name, values in dataset.params.items() if np.ptp(values)]
+    unused = ", ".join(name for name in (*dataset.fields, *varying, *dataset.unread) if name not in used)
     return (
         f"Learning {', '.join([*task.given, *task.params])} → {'next ' * bool(task.state)}{', '.join(task.predicted)} "
         f"on {format_shape(task.grid.shape)} points{f', periodic in {periodic}' * bool(periodic)}; "
-        f"examples: {', '.join(counts)}."
+        f"examples: {', '.join(counts)}.{f' Not used: {unused}. See data.inputs and data.params.' * bool(unused)}"
     )

@@ -50,7 +50,7 @@ class Trials:
     def __call__(self, sampled: Sampled, trial: str) -> dict[str, Any]:
         try:
             config = self.with_data(self.configured(self.search.settings(sampled)))
-            problem = prepare(config, best_device(), self.initial)
+            problem = prepare(config, best_device(config.cluster.workers == 1 and config.cluster.gpu), self.initial)
             reporter = TuneReporter(problem.recipe)
             if config.cluster.workers == 1:
                 trained = fit(problem, reporter, Team())

@@ -6,7 +6,7 @@ from itertools import permutations
 import numpy as np
 
 from opforge.data.layouts.names import role_of
-from opforge.data.variables import UNUSED, Variable
+from opforge.data.variables import MAX_VALUES, UNUSED, Variable
 from opforge.physics.grid import AXIS_NAMES
 
 Roles = tuple[str, ...]
@@ -14,11 +14,11 @@ Roles = tuple[str, ...]
 _MOST_CHANNELS = 4
 
 
-def from_dimension_names(variable: Variable) -> Roles | None:
+def from_dimension_names(variable: Variable, others: Mapping[str, str] | None = None) -> Roles | None:
     if variable.dims is None:
         return None
     roles = tuple(
-        role_of(name) or (UNUSED if length == 1 else "")
+        role_of(name) or (others or {}).get(name) or (UNUSED if length == 1 else "")
         for name, length in zip(variable.dims, variable.shape, strict=True)
     )
     if not all(roles):
@@ -30,27 +30,29 @@ def from_dimension_names(variable: Variable) -> Roles | None:
     )
 
 
-def from_coordinates(variable: Variable, lengths: Mapping[str, int]) -> Roles | None:
-    """Match the axes with coordinates' lengths, given by role. One array need not use time."""
+def from_coordinates(variable: Variable, lengths: Mapping[str, int], order: Roles) -> Roles | None:
+    """Match the axes with coordinates' lengths, given by role. Equally long space axes come in `order`."""
     long_axes = [axis for axis, length in enumerate(variable.shape) if length > 1]
     shape = tuple(variable.shape[axis] for axis in long_axes)
-    timeless = {role: length for role, length in lengths.items() if role != "frame"}
-    readings = _readings(shape, lengths) or (_readings(shape, timeless) if timeless else set())
+    readings = _readings(shape, lengths, order)
     if len(readings) != 1:
         return None
     roles = dict(zip(long_axes, readings.pop(), strict=True))
     return tuple(roles.get(axis, UNUSED) for axis in range(len(variable.shape)))
 
 
-def _readings(shape: tuple[int, ...], lengths: Mapping[str, int]) -> set[Roles]:
+def _readings(shape: tuple[int, ...], lengths: Mapping[str, int], order: Roles) -> set[Roles]:
     readings = set()
     for axes in permutations(range(len(shape)), len(lengths)):
         placed = dict(zip(axes, lengths, strict=True))
         if any(shape[axis] != lengths[role] for axis, role in placed.items()):
             continue
-        # Lengths cannot tell equal space axes apart, so they keep the array's order.
         space = [role for _, role in sorted(placed.items()) if role in AXIS_NAMES]
-        if any(a > b and lengths[a] == lengths[b] for i, a in enumerate(space) for b in space[i + 1 :]):
+        if any(
+            order.index(a) > order.index(b) and lengths[a] == lengths[b]
+            for i, a in enumerate(space)
+            for b in space[i + 1 :]
+        ):
             continue
         if roles := _complete(shape, placed):
             readings.add(roles)
@@ -67,7 +69,9 @@ def _complete(shape: tuple[int, ...], placed: Mapping[int, str]) -> Roles | None
         rest = _grid_roles(shape[after_time:]) if all(roles[:after_time]) else None
         return (*roles[:after_time], *rest) if rest else None
     free = [axis for axis, role in enumerate(roles) if not role]
-    if len(free) == 1 and (shape[free[0]] <= _MOST_CHANNELS and (free[0] == len(shape) - 1 or "frame" in roles)):
+    if len(free) == 1 and (
+        shape[free[0]] <= _MOST_CHANNELS and (free[0] == len(shape) - 1 or "frame" in roles or len(shape) > 3)
+    ):
         roles[free[0]] = "channel"
     return tuple(roles) if all(roles) else None
 
@@ -87,7 +91,12 @@ def _grid_roles(shape: tuple[int, ...]) -> Roles | None:
 def of_pair(given: Variable, wanted: Variable) -> tuple[Roles, Roles] | None:
     """Roles for an input and its target, samples first. A target that starts with its input is a trajectory."""
     first, second = _grid_roles(given.shape[1:]), _grid_roles(wanted.shape[1:])
-    if first and wanted.shape[2:] == given.shape[1:] and wanted.shape[1] > 1:
+    if (
+        first
+        and given.size <= MAX_VALUES * given.shape[0]
+        and wanted.shape[2:] == given.shape[1:]
+        and wanted.shape[1] > 1
+    ):
         few, whole = slice(0, 4), (slice(None),) * len(first)
         if np.allclose(wanted.read((few, slice(0, 1), *whole))[:, 0], given.read((few, *whole)), atol=0):
             return ("sample", *first), ("sample", "frame", *first)

@@ -15,6 +15,7 @@ def read(container: Container) -> Layout | None:
         return field_of(
             variable,
             (UNUSED if shared else "sample", UNUSED if variable.shape[1] == 1 else "frame", "point", "channel"),
+            exact=variable is x,
         )
 
     fields = {variable.name: field(variable) for variable in (c, u) if variable}

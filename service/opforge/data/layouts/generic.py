@@ -4,19 +4,21 @@ from collections import Counter
 from collections.abc import Mapping
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from opforge.config import match_name
 from opforge.data.dataset import Field
 from opforge.data.layouts import axes
 from opforge.data.layouts.axes import Roles
+from opforge.data.layouts.coordinates import Coordinates, find_coordinates
 from opforge.data.layouts.layout import Layout
-from opforge.data.layouts.names import LABEL_NAMES, find_pair, role_of
+from opforge.data.layouts.names import LABEL_NAMES, bare, find_pair, is_derived, role_of
 from opforge.data.options import ReadOptions
 from opforge.data.variables import SPACE_ROLES, Container, Variable, field_of
 from opforge.errors import InputError
 from opforge.physics.grid import AXIS_NAMES
 
-_LARGEST_MESHGRID = 1 << 24
+_MOST_PARAMS_IN_A_TABLE = 64
 
 
 class AmbiguousLayoutError(InputError):
@@ -24,114 +26,119 @@ class AmbiguousLayoutError(InputError):
 
 
 def read_generic(container: Container, options: ReadOptions) -> Layout:
-    numeric = {name: variable for name, variable in container.variables.items() if variable.is_numeric}
-    numeric |= _collapsed_meshgrids(numeric)
-    coordinates = _coordinates(numeric)
-    taken = {variable.name for variable in coordinates.values()}
-    arrays = {name: variable for name, variable in numeric.items() if name not in taken and variable.size > 1}
+    asked = {name.lower() for name in (*(options.fields or ()), *options.axes)}
+    numeric = {
+        name: variable
+        for name, variable in container.variables.items()
+        if variable.is_numeric and (name.lower() in asked or not is_derived(name))
+    }
+    as_points = any("point" in roles for roles in options.axes.values())
+    coordinates = find_coordinates(
+        {name: v for name, v in numeric.items() if v.is_vector or name.lower() not in asked}, as_points
+    )
+    arrays = {
+        name: variable for name, variable in numeric.items() if name not in coordinates.names and variable.size > 1
+    }
     chosen = options.fields and [match_name(name, arrays, "array") for name in options.fields]
-    wanted = {name: arrays[name] for name in chosen or arrays}
+    wanted = {name: arrays[name] for name in chosen or arrays if chosen or not _is_param_table(arrays[name])}
 
-    roles = _given_roles(wanted, options, arrays) or _found_roles(wanted, coordinates)
+    roles = _given_roles(wanted, options, arrays, coordinates) or _found_roles(wanted, coordinates)
     unsettled = [name for name in chosen or () if name not in roles]
     if not roles or unsettled:
         raise _ambiguous(container, [wanted[name] for name in unsettled or wanted])
     fields = {name: field_of(wanted[name], roles[name]) for name in roles}
-    if not chosen and not options.axes and not find_pair(list(fields)):
-        fields = _largest_family(fields)
-    for name, variable in wanted.items():
-        # Leaving out what may well be a field on the same grid would be a silent guess.
-        if (
-            name not in roles
-            and not options.axes
-            and not find_pair([name, *fields])
-            and _is_on_grid_of(variable, fields)
-        ):
-            raise _ambiguous(container, [*(wanted[name] for name in fields), variable])
+    if not chosen and not options.axes:
+        fields = fields if find_pair(list(fields)) else _largest_family(fields)
+        if doubtful := _doubtful(wanted, fields, coordinates):
+            raise _ambiguous(container, doubtful)
 
     space = [role for role in SPACE_ROLES if role in roles[next(iter(fields))]]
-    samples = max(field.samples or 1 for field in fields.values())
     evolving = any(field.frames for field in fields.values())
+    used = {
+        role: vector for role, vector in coordinates.vectors.items() if role in space or (role == "frame" and evolving)
+    }
+    spent = {*fields, *(coordinates.names if space == ["point"] else (vector.name for vector in used.values()))}
+    others = {name: variable for name, variable in numeric.items() if name not in spent}
+    params = _params(others, samples=max(field.samples or 1 for field in fields.values()))
+    # Attributes may as well be a run's duration as its viscosity, so they are inputs only on request.
+    attributes = {key: value for key, value in container.attrs.items() if isinstance(value, np.number | float | int)}
     pair = None if evolving else find_pair(list(fields))
     return Layout(
         name=f"{container.format} arrays",
         fields=fields,
         coordinates={
-            position: (coordinates[role].name.rpartition("/")[2], coordinates[role].vector())
+            position: (used[role].name.rpartition("/")[2], used[role].vector())
             for position, role in enumerate(space)
-            if role in coordinates and role != "point"
+            if role in used
         },
-        locations=_locations(coordinates) if space == ["point"] else None,
-        times=coordinates["frame"].vector() if "frame" in coordinates else None,
-        params={
-            name: variable.vector()
-            for name, variable in numeric.items()
-            if name not in taken and name not in fields and _is_param(variable, samples)
-        },
-        labels=tuple(name for name in numeric if name.rpartition("/")[2].lower() in LABEL_NAMES),
+        locations=coordinates.locations() if space == ["point"] else None,
+        times=used["frame"].vector() if "frame" in used else None,
+        units={role: str(vector.attrs["units"]) for role, vector in used.items() if "units" in vector.attrs},
+        params=attributes | params,
+        labels=(
+            *attributes.keys() - params.keys(),
+            *(name for name in params if bare(name) in LABEL_NAMES or role_of(name) == "sample"),
+        ),
         inputs=pair[:1] if pair else (),
         targets=pair[1:] if pair else (),
+        unread=() if chosen else tuple(name for name in wanted if name not in fields and name not in params),
     )
 
 
-def _coordinates(variables: Mapping[str, Variable]) -> dict[str, Variable]:
-    """The vectors that are named like axes, by role."""
-    found: dict[str, Variable] = {}
-    for name, variable in variables.items():
-        if variable.is_vector and (role := role_of(name)):
-            found.setdefault(role, variable)
-    return found
-
-
-def _collapsed_meshgrids(variables: Mapping[str, Variable]) -> dict[str, Variable]:
-    """As vectors, the arrays that are named like axes and change along only one of theirs."""
-    vectors = {}
-    for name, variable in variables.items():
-        if (
-            role_of(name) in (*AXIS_NAMES, "frame")
-            and not variable.is_vector
-            and 1 < variable.size <= _LARGEST_MESHGRID
-        ):
-            corner = variable.read((slice(2),) * len(variable.shape))
-            changing = [axis for axis in range(corner.ndim) if np.diff(corner.astype(complex), axis=axis).any()]
-            if len(changing) == 1:
-                values = np.moveaxis(variable.values(), changing[0], 0).reshape(variable.shape[changing[0]], -1)
-                if (values == values[:, :1]).all():
-                    vectors[name] = Variable.of(name, values[:, 0])
-    # A lone `x` that is constant along an axis is still the input of its `y`.
-    paired = find_pair([name for name, variable in variables.items() if role_of(name) and not variable.is_vector])
-    return vectors if not paired or set(paired) <= vectors.keys() else {}
-
-
 def _given_roles(
-    wanted: Mapping[str, Variable], options: ReadOptions, arrays: Mapping[str, Variable]
+    wanted: Mapping[str, Variable], options: ReadOptions, arrays: Mapping[str, Variable], coordinates: Coordinates
 ) -> dict[str, Roles]:
     given = {name if name == "*" else match_name(name, arrays, "array"): roles for name, roles in options.axes.items()}
-    roles = {}
+    roles = _named_roles(wanted, coordinates) if given else {}
     for name, variable in wanted.items():
         if name in given:
             roles[name] = given[name]
         elif "*" in given and (options.fields or not variable.is_vector or len(wanted) == 1):
             roles[name] = given["*"]
-        elif given and (named := axes.from_dimension_names(variable)) and set(named) & set(SPACE_ROLES):
-            roles[name] = named
     return roles
 
 
-def _found_roles(arrays: Mapping[str, Variable], coordinates: Mapping[str, Variable]) -> dict[str, Roles]:
-    named = {name: axes.from_dimension_names(variable) for name, variable in arrays.items()}
-    if roles := {name: found for name, found in named.items() if found and set(found) & set(SPACE_ROLES)}:
+def _named_roles(arrays: Mapping[str, Variable], coordinates: Coordinates) -> dict[str, Roles]:
+    named = {
+        name: axes.from_dimension_names(variable, coordinates.dimension_roles) for name, variable in arrays.items()
+    }
+    return {name: found for name, found in named.items() if found and set(found) & set(SPACE_ROLES)}
+
+
+def _found_roles(arrays: Mapping[str, Variable], coordinates: Coordinates) -> dict[str, Roles]:
+    if roles := _named_roles(arrays, coordinates):
         return roles
-    lengths = {role: variable.size for role, variable in coordinates.items() if role in (*AXIS_NAMES, "frame")}
-    for attempt in (lengths, _as_point_cloud(lengths)):
-        matched = {name: axes.from_coordinates(variable, attempt) for name, variable in arrays.items() if attempt}
-        if roles := {name: found for name, found in matched.items() if found}:
+    for lengths in filter(None, coordinates.readings()):
+        if roles := _matched_roles(arrays, lengths, coordinates.order):
             return roles | _static_companions(arrays, roles)
     pair = find_pair([name for name, variable in arrays.items() if len(variable.shape) > 1])
-    if pair and (both := axes.of_pair(arrays[pair[0]], arrays[pair[1]])):
-        # A trajectory already holds its input as its first frame.
-        return {pair[1]: both[1]} if "frame" in both[1] else dict(zip(pair, both, strict=True))
-    return {}
+    if not pair or coordinates.cloud or not (both := axes.of_pair(arrays[pair[0]], arrays[pair[1]])):
+        return {}
+    if "frame" in both[1]:  # a trajectory already holds its input as its first frame
+        return {pair[1]: both[1]} | _static_companions(arrays, {pair[1]: both[1]})
+    by_shape = {arrays[name].shape: found for name, found in zip(pair, both, strict=True)}
+    return {name: by_shape[arrays[name].shape] for name in (*pair, *arrays) if arrays[name].shape in by_shape}
+
+
+def _matched_roles(arrays: Mapping[str, Variable], lengths: Mapping[str, int], order: Roles) -> dict[str, Roles]:
+    timeless = {role: length for role, length in lengths.items() if role != "frame"}
+    timed, static = (
+        {
+            name: found
+            for name, variable in arrays.items()
+            if each and (found := axes.from_coordinates(variable, each, order))
+        }
+        for each in (lengths, timeless)
+    )
+    # Beside trajectories, an array with one axis fewer has lost its frames, even if the samples are as many.
+    sampled = any("sample" in found for found in timed.values())
+    return {
+        name: static[name]
+        if name in static and (name not in timed or (sampled and "sample" not in timed[name]))
+        else timed[name]
+        for name in arrays
+        if name in timed or name in static
+    }
 
 
 def _static_companions(arrays: Mapping[str, Variable], roles: Mapping[str, Roles]) -> dict[str, Roles]:
@@ -150,35 +157,52 @@ def _static_companions(arrays: Mapping[str, Variable], roles: Mapping[str, Roles
     }
 
 
-def _as_point_cloud(lengths: Mapping[str, int]) -> dict[str, int]:
-    counts = [length for role, length in lengths.items() if role in AXIS_NAMES]
-    if len(counts) < 2 or len(set(counts)) > 1:
-        return {}
-    return {role: length for role, length in lengths.items() if role == "frame"} | {"point": counts[0]}
-
-
-def _locations(coordinates: Mapping[str, Variable]) -> Field:
-    vectors = [coordinates[role].vector() for role in AXIS_NAMES if role in coordinates]
-    if not vectors or len({len(vector) for vector in vectors}) > 1:
-        raise InputError("Points need coordinates: equally long vectors named x, y and, in 3D, z.")
-    return field_of(Variable.of("coordinates", np.stack(vectors, axis=-1)), ("point", "channel"))
-
-
 def _largest_family(fields: Mapping[str, Field]) -> dict[str, Field]:
     """The fields on the same grid as the largest one. The others are extras, such as profiles."""
     largest = max(fields.values(), key=lambda f: (len(f.space), f.frame_bytes * (f.samples or 1) * (f.frames or 1)))
     return {name: field for name, field in fields.items() if field.space == largest.space}
 
 
-def _is_on_grid_of(variable: Variable, fields: Mapping[str, Field]) -> bool:
-    space = next(iter(fields.values())).space
-    return not variable.is_vector and not Counter(space) - Counter(variable.shape)
+def _doubtful(arrays: Mapping[str, Variable], fields: Mapping[str, Field], coordinates: Coordinates) -> list[Variable]:
+    """The arrays to ask about, if going on with these fields would be a guess."""
+    read, space = [arrays[name] for name in fields], next(iter(fields.values())).space
+    evolving, pair = any(field.frames for field in fields.values()), find_pair(list(arrays))
+    # With a whole pair, the task is settled. A trajectory holds its own input.
+    settled = pair and (set(pair) <= fields.keys() or (evolving and pair[1] in fields))
+    on_grid = [
+        v
+        for name, v in arrays.items()
+        if name not in fields and not v.is_vector and not Counter(space) - Counter(v.shape)
+    ]
+    if on_grid and not settled:
+        return read + on_grid
+    time = coordinates.vectors.get("frame")
+    unused_time = time is not None and not time.dims and not evolving and not pair
+    pair_or_trajectory = (
+        time is not None
+        and not time.dims
+        and pair
+        and all(name in fields and fields[name].frames and not fields[name].samples for name in pair)
+    )
+    other_splits = len({bare(name) for name in fields}) < len(fields) and all("/" in name for name in fields)
+    return read if unused_time or pair_or_trajectory or other_splits else []
 
 
-def _is_param(variable: Variable, samples: int) -> bool:
-    if variable.dims and variable.size > 1:
-        return variable.size == samples and [role_of(name) for name in variable.dims] == ["sample"]
-    return variable.size == 1 or (variable.is_vector and variable.size == samples)
+def _is_param_table(variable: Variable) -> bool:
+    return bare(variable.name) in ("params", "parameters") and len(variable.shape) == 2 and not variable.is_vector
+
+
+def _params(variables: Mapping[str, Variable], samples: int) -> dict[str, ArrayLike]:
+    params: dict[str, ArrayLike] = {}
+    for name, variable in variables.items():
+        along_samples = not variable.dims or [role_of(dim) for dim in variable.dims] == ["sample"]
+        if variable.size == 1 or (variable.is_vector and variable.size == samples and along_samples):
+            params[name] = variable.vector()
+        elif _is_param_table(variable):
+            if variable.shape[0] != samples or variable.shape[1] > _MOST_PARAMS_IN_A_TABLE:
+                raise InputError(f"{variable} should have a row for each of the {samples} samples, and few columns.")
+            params |= {f"{name}_{column}": values for column, values in enumerate(variable.values().T)}
+    return params
 
 
 def _ambiguous(container: Container, unsettled: list[Variable]) -> AmbiguousLayoutError:

@@ -29,6 +29,8 @@ class Layout:
     periodic: tuple[bool, ...] | None = None
     params: Mapping[str, ArrayLike] = dataclasses.field(default_factory=dict)
     labels: tuple[str, ...] = ()
+    units: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    unread: tuple[str, ...] = ()
     inputs: tuple[str, ...] = ()
     targets: tuple[str, ...] = ()
 
@@ -44,6 +46,9 @@ class Layout:
             locations=self.locations,
             times=self._times(frames),
             params={name: _per_sample(name, values, samples) for name, values in self.params.items()},
+            timed=self.times is not None,
+            units=self.units,
+            unread=self.unread,
             labels=self.labels,
             inputs=self.inputs,
             targets=self.targets,

@@ -38,7 +38,7 @@ def read(files: Sequence[File]) -> Layout | None:
         name: _field([[by_sample[sample][number] for number in numbers] for sample in samples])
         for name, by_sample in sorted(frames.items())
     }
-    return Layout("ScalarFlow", fields, times=np.array(numbers, np.float64), periodic=(False,) * 3)
+    return Layout("ScalarFlow", fields, periodic=(False,) * 3)
 
 
 def _field(table: list[list[File]]) -> Field:
