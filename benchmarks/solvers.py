@@ -1,9 +1,11 @@
 """opforge's solvers against SciPy's RK45 and PhiFlow, one thread each. Needs the `peers` extra.
 
-Usage: python benchmarks/solvers.py [reaction] [flows] [costs]
+Usage: python benchmarks/solvers.py [reaction] [flows] [costs] [memory]
 """
 
+import subprocess
 import sys
+import tempfile
 import time
 import warnings
 
@@ -135,9 +137,18 @@ def costs():
         print(f"{name}: full {seconds[0]:.3g} s, basic {seconds[1]:.3g} s a sample, 1:{seconds[0] / seconds[1]:.2g}")
 
 
+def memory():
+    script = "import sys, resource, opforge; opforge.simulate('darcy', sys.argv[1], samples=sys.argv[2]); "
+    script += "print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1000)"
+    for samples in (1000, 10000):
+        with tempfile.TemporaryDirectory() as folder:
+            peak = subprocess.check_output([sys.executable, "-c", script, folder, str(samples)], text=True).strip()
+        print(f"{samples} Darcy samples: peak memory {peak} MB")
+
+
 if __name__ == "__main__":
     torch.set_num_threads(1)
     keep_freed_memory()
     print(hardware())
-    for part in sys.argv[1:] or ["reaction", "flows", "costs"]:
-        {"reaction": reaction, "flows": flows, "costs": costs}[part]()
+    for part in sys.argv[1:] or ["reaction", "flows", "costs", "memory"]:
+        {"reaction": reaction, "flows": flows, "costs": costs, "memory": memory}[part]()

@@ -4,10 +4,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 import opforge
+from opforge.evaluation.findings import assess
+from opforge.models.network import Network
+from opforge.models.operator import OperatorSpec
 from opforge.registry.store import connect
-from support import TINY, random_inputs, run_cli, smoothing_pairs
+from support import TINY, problem_for, random_inputs, run_cli, smoothing_pairs
+from writing import save_hdf5
 
 
 class Page(HTMLParser):

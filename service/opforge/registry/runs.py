@@ -160,7 +160,9 @@ def _experiment_id(client: MlflowClient, name: str) -> str:
     if experiment is None:
         root = artifact_root()
         try:
-            return client.create_experiment(name, root and f"{root}/{name}")
+            # The tag opens the UI on runs and curves, not on its views for language models.
+            tags = {"mlflow.experimentKind": "custom_model_development"}
+            return client.create_experiment(name, root and f"{root}/{name}", tags)
         except MlflowException:
             experiment = client.get_experiment_by_name(name)  # another process was first
             if experiment is None:

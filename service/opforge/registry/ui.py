@@ -33,7 +33,7 @@ def running_ui(port: int) -> Iterator[tuple[str, subprocess.Popen[bytes]]]:
     server = subprocess.Popen(
         [sys.executable, "-m", "mlflow", "server", *options, *store, "--no-serve-artifacts"],
         # The job runner is of no use here, and costs 3 GB and 10 s.
-        env=os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"},
+        env=os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "PYTHONWARNINGS": "ignore"},
         stdout=subprocess.DEVNULL,
         start_new_session=True,
     )

@@ -46,7 +46,5 @@ def _apart_from(initial: Operator, asked: AnyConfig) -> AnyConfig:
     if data.simulate and before.get("simulate") and data.simulate.seed <= before["simulate"]["seed"]:
         return asked.replace(data=data.replace(simulate=data.simulate.replace(seed=before["simulate"]["seed"] + 1)))
     if data.uri and data.uri == before.get("uri") and data.test is None:
-        say(
-            f"{asked.init} was trained on this file. If it or its split has changed since, pass --test with unseen data."
-        )
+        say(f"{asked.init} was trained on this file. If it or its split has changed, pass unseen data as --test.")
     return asked
