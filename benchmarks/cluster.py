@@ -15,6 +15,7 @@ from pathlib import Path
 
 import numpy as np
 
+from opforge.registry.store import connect
 from timing import hardware
 
 TINY = ["model.width=8", "model.layers=2", "model.modes=4", "model.projection=16"]
@@ -37,13 +38,15 @@ def pairs(folder, samples, size):
 
 
 def scaling(folder):
-    data = ["--data", pairs(folder, 660, 64), "data.split={validation: 10, test: 10}", "train.epochs=3"]
+    """From the end of the first epoch on, when the workers have warmed up."""
+    data = ["--data", pairs(folder, 660, 64), "data.split={validation: 10, test: 10}", "train.epochs=4"]
     for batch in (16, 64):
         rates = []
         for workers in (1, 2):
             settings = [f"train.batch_size={batch}", f"cluster.workers={workers}", "cluster.cpus_per_worker=1"]
-            metrics = run("train", *data, *settings, env={"OMP_NUM_THREADS": "1"})["metrics"]
-            rates.append(metrics["train_examples"] / metrics["train_seconds"])
+            run_id = run("train", *data, *settings, env={"OMP_NUM_THREADS": "1"})["run_id"]
+            ends = sorted(point.timestamp / 1e3 for point in connect().get_metric_history(run_id, "train_loss"))
+            rates.append(640 * (len(ends) - 1) / (ends[-1] - ends[0]))
         one, two = rates
         print(f"64², batch {batch}: {one:.0f} samples/s on one worker, {two:.0f} on two ({two / one:.2f}×)")
 

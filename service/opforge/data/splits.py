@@ -13,6 +13,7 @@ from opforge.errors import InputError
 _DEFAULT_SHARE = 0.1
 _MOST_BY_DEFAULT = {"test": 1000, "validation": 200}
 _FEWEST_TRAJECTORIES = 5
+_FEWEST_RUNS, _LONGEST_RUN = 512, 16
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,9 @@ def split(dataset: Dataset, config: SplitConfig, window: int, hold_out_test: boo
         )
     order = np.arange(dataset.samples)
     if config.shuffle:
-        np.random.default_rng(config.seed).shuffle(order)
+        # Large datasets are dealt in short runs, so that each part can be read in few requests.
+        runs = order // int(np.clip(dataset.samples // _FEWEST_RUNS, 1, _LONGEST_RUN))
+        order = np.argsort(np.random.default_rng(config.seed).permutation(runs[-1] + 1).argsort()[runs], kind="stable")
     groups = np.split(order, np.cumsum(list(counts.values())))
     groups[-1], frames = groups[-1][: config.train], Part.whole(dataset).frames
     return {name: Part(np.sort(group), frames) for name, group in zip([*counts, "train"], groups, strict=True)}
