@@ -34,7 +34,7 @@ def compare(shape, batch):
     rivals = {"opforge": stepper(ours, inputs, targets)}
     for name, peer in {"neuraloperator": neuraloperator_copy(ours), "torch.fft": PlainFNO(ours)}.items():
         assert real_parameters(peer) == real_parameters(ours)
-        # neuraloperator 2.0.0 shifts the spectrum by one mode on odd grids.
+        # neuraloperator 2.0.0 departs from the FFT on odd grids.
         if name != "neuraloperator" or all(size % 2 == 0 for size in shape):
             torch.testing.assert_close(peer(theirs[0]), to_peer_layout(ours(inputs)), atol=1e-5, rtol=1e-4)
         rivals[name] = stepper(peer, *theirs)
