@@ -73,7 +73,7 @@ def test_clouds_that_differ_give_each_sample_its_mask(tmp_path):
     assert_allclose(problem.dataset.read("mask").sum(axis=(1, 2, 3)) * cell, np.pi * radii**2, rtol=0.03)
 
 
-def test_a_model_trained_on_points_answers_at_other_points(tmp_path, capsys):
+def test_a_model_trained_on_points_answers_at_other_points(tmp_path, capsys, monkeypatch):
     data = {"simulate": {"equation": "poisson", "samples": 150, "points": 500, "blob_width": 0.3}, "grid": 24}
     result = opforge.train({"name": "points", "data": data}, *TINY, "train.epochs=30")
     finer = opforge.simulate("poisson", tmp_path / "finer", samples=4, points=900, blob_width=0.3, seed=1)
@@ -93,7 +93,7 @@ def test_a_model_trained_on_points_answers_at_other_points(tmp_path, capsys):
     assert_array_equal(mesh.points[:, :2], points[0])
     assert_array_equal(xarray.load_dataset(tmp_path / "u.nc")["u"], answer[..., 0])
     assert_array_equal(np.load(tmp_path / "u.npy"), answer)
-    mlflow.set_tracking_uri(tracking_uri())
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", tracking_uri())
     assert_array_equal(
         mlflow.pyfunc.load_model(result.model_uri).predict({"c": finer.read("c"), "points": points}), answer
     )
