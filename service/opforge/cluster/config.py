@@ -7,6 +7,8 @@ from pydantic import Field
 from opforge.config import Config
 from opforge.errors import InputError
 
+EMBEDDED_VARIABLE = "OPFORGE_EMBEDDED_RAY"
+
 
 class ClusterConfig(Config):
     workers: int = Field(1, ge=1, le=4096)
@@ -24,9 +26,14 @@ class ClusterConfig(Config):
         return self.workers > 1 or is_remote()
 
 
+def is_embedded() -> bool:
+    """True in the process that started an embedded Ray, and in all of that Ray's workers."""
+    return EMBEDDED_VARIABLE in os.environ
+
+
 def is_remote() -> bool:
     """Whether a cluster is given, as it is inside `ray job submit`."""
-    return os.environ.get("RAY_ADDRESS", "local") not in ("", "local") and "OPFORGE_EMBEDDED_RAY" not in os.environ
+    return os.environ.get("RAY_ADDRESS", "local") not in ("", "local") and not is_embedded()
 
 
 def require_shared(uri: str, what: str) -> None:

@@ -17,12 +17,14 @@ import ray
 from ray._private import ray_constants
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
+from opforge.cluster.config import EMBEDDED_VARIABLE
+
 _LOOPBACK_INTERFACE = "lo0" if sys.platform == "darwin" else "lo"
 _SETTINGS = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite the name, this makes Ray listen on loopback anywhere
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "disabled",
-    "OPFORGE_EMBEDDED_RAY": "1",
+    EMBEDDED_VARIABLE: "1",
     "RAY_AUTH_MODE": "token",
     "RAY_DISABLE_IMPORT_WARNING": "1",
     "GLOO_SOCKET_IFNAME": _LOOPBACK_INTERFACE,
@@ -66,11 +68,6 @@ def embedded_ray(cpus: int) -> Iterator[None]:
             finally:
                 daemons.update(set(psutil.Process().children()) - others)
         yield
-
-
-def is_embedded() -> bool:
-    """True in the process that started an embedded Ray, and in all of that Ray's workers."""
-    return "OPFORGE_EMBEDDED_RAY" in os.environ
 
 
 def _shut_down(daemons: set[psutil.Process]) -> None:

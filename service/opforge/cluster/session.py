@@ -11,8 +11,8 @@ import torch
 from pyarrow.fs import FSSpecHandler, PyFileSystem
 from ray._private.state import state
 
-from opforge.cluster.config import ClusterConfig, is_remote
-from opforge.cluster.embedded import embedded_ray, is_embedded
+from opforge.cluster.config import ClusterConfig, is_embedded, is_remote
+from opforge.cluster.embedded import embedded_ray
 from opforge.errors import InputError
 from opforge.storage import is_local, locate
 

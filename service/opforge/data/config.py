@@ -56,4 +56,4 @@ class DataConfig(ReadOptions):
         return self
 
     def open(self, uri: str) -> Dataset:
-        return open_dataset(uri, **{key: getattr(self, key) for key in ReadOptions.model_fields})
+        return open_dataset(uri, **self.reading())

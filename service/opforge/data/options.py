@@ -1,6 +1,6 @@
 """What a user can say about a file whose contents do not settle how to read it."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, PositiveInt
 
@@ -35,3 +35,7 @@ class ReadOptions(Config):
     time_stride: int = Field(1, ge=1)
     cache: ByteSize = ByteSize(20 * 10**9)
     """The disk space for remote data."""
+
+    def reading(self) -> dict[str, Any]:
+        """Just these keys, of a section that has others too."""
+        return {key: getattr(self, key) for key in ReadOptions.model_fields}

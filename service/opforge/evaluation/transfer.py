@@ -32,7 +32,7 @@ class Transfer(ReadOptions):
 
 def open_transfer(transfer: Transfer, operator: Operator) -> Dataset:
     task = operator.task
-    dataset = open_dataset(transfer.uri, **{key: getattr(transfer, key) for key in ReadOptions.model_fields})
+    dataset = open_dataset(transfer.uri, **transfer.reading())
     dims = len(task.grid.axes)
     if dataset.locations is not None:
         return conform(dataset, task)

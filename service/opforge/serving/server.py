@@ -10,8 +10,7 @@ import torch
 from ray import serve
 from ray.serve._private import replica
 
-from opforge.cluster.config import ClusterConfig
-from opforge.cluster.embedded import is_embedded
+from opforge.cluster.config import ClusterConfig, is_embedded
 from opforge.cluster.session import ray_session
 from opforge.errors import InputError
 from opforge.ports import LOOPBACK, check_port_is_free
