@@ -35,9 +35,16 @@ serve:
   minReplicas: 1
   maxReplicas: 4
   cpusPerReplica: 2
+  gpusPerReplica: 0 # above 0, raise gpu.max too
   head:
     resources: {cpu: 1, memory: 4Gi}
   cpu: {min: 1, max: 4, resources: {cpu: 2, memory: 8Gi}, nodeSelector: {}, tolerations: []}
+  gpu:
+    min: 0
+    max: 0
+    resources: {cpu: 4, memory: 16Gi, nvidia.com/gpu: 1}
+    nodeSelector: {}
+    tolerations: [{key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}]
 
 mlflow:
   bundled: true

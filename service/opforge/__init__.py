@@ -9,6 +9,7 @@ __version__ = "0.1.0"
 _EXPORTS = {
     "BackboneConfig": "opforge.models.backbone",
     "evaluate": "opforge.workflows.evaluate",
+    "export": "opforge.workflows.export",
     "Equation": "opforge.physics.equation",
     "Explicit": "opforge.physics.periodic",
     "Parameter": "opforge.physics.parameters",
@@ -17,6 +18,8 @@ _EXPORTS = {
     "Operator": "opforge.models.operator",
     "load": "opforge.workflows.load",
     "open_dataset": "opforge.data.opening",
+    "promote": "opforge.workflows.promotion",
+    "rollback": "opforge.workflows.promotion",
     "simulate": "opforge.workflows.simulate",
     "tune": "opforge.workflows.tune",
     "train": "opforge.workflows.train",

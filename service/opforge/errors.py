@@ -21,6 +21,10 @@ class NotFoundError(InputError):
     """A file, model or version that does not exist."""
 
 
+class RefusedError(OpforgeError):
+    """A valid request that a gate turned down."""
+
+
 class DivergedError(OpforgeError):
     """A computation on valid input whose numbers stopped being finite."""
 

@@ -31,10 +31,11 @@ spec:
     applications:
       - name: opforge
         import_path: opforge.serving.server:application
-        args: {cpus: {{ .cpusPerReplica }}}
-        deployments:
-          - name: Endpoint
-            autoscaling_config: {min_replicas: {{ .minReplicas }}, max_replicas: {{ .maxReplicas }}}
+        args:
+          cpus: {{ .cpusPerReplica }}
+          gpus: {{ .gpusPerReplica }}
+          min_replicas: {{ .minReplicas }}
+          max_replicas: {{ .maxReplicas }}
   rayClusterConfig: {{- include "opforge.rayCluster" (dict "root" $ "shape" .) | nindent 4 }}
 {{- end }}
 {{- end }}

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from opforge.cli import data, models, servers, training
+from opforge.cli import data, models, registry, servers, training
 from opforge.errors import InputError, OpforgeError, redact
 
 app = typer.Typer(
@@ -23,11 +23,12 @@ for command in (
     data.simulate,
     data.inspect,
     models.predict,
+    models.export,
     servers.serve,
     servers.ui,
 ):
     app.command()(command)
-app.add_typer(models.registry, name="models")
+app.add_typer(registry.app, name="models")
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -1,16 +1,17 @@
 """Commands that use registered models."""
 
+import re
 from dataclasses import asdict
+from reprlib import repr as brief
 from typing import Annotated
 
 import typer
 
 from opforge.cli.data import Overrides, read_options
 from opforge.cli.output import JsonFlag, emit, headline, table, working
+from opforge.errors import InputError
 
 ModelArgument = Annotated[str, typer.Argument(help="models:/NAME/VERSION, models:/NAME@ALIAS or a folder.")]
-
-registry = typer.Typer(help="The model registry.", no_args_is_help=True)
 
 
 def predict(
@@ -29,8 +30,16 @@ def predict(
         settings = [pair for pair in params or [] if pair.lower().startswith("data.")]
         pairs = (pair.partition("=") for pair in params or [] if pair not in settings)
         numbers = {key: read_number(key, text) for key, _, text in pairs}
-        shape = predict(model, source, out, steps, numbers, read_options(settings))
-    emit(as_json, {"out": out, "shape": shape}, [f"Wrote {shape} to {out}."])
+        answer = predict(model, source, out, steps, numbers, read_options(settings))
+    shape, bound, flags = answer.values.shape, answer.error_bound, answer.out_of_distribution
+    flagged = None if flags is None else flags.nonzero()[0].tolist()
+    lines = [
+        f"Wrote {shape} to {out}.",
+        "No error bound is calibrated." if bound is None else f"Error bound: {bound:.3g}.",
+    ]
+    if flagged:
+        lines.append(f"{len(flagged)} sample(s) are unlike the training data, and have no bound: {brief(flagged)}.")
+    emit(as_json, {"out": out, "shape": shape, "error_bound": bound, "out_of_distribution": flagged}, lines)
 
 
 def evaluate(
@@ -50,13 +59,18 @@ def evaluate(
     emit(as_json, asdict(result), [*table([*headline(result.metrics), ("report", result.report)]), *skipped])
 
 
-@registry.command("list")
-def list_models(as_json: JsonFlag = False) -> None:
-    """Show every registered version."""
+def export(
+    model: ModelArgument,
+    out: Annotated[str, typer.Option(metavar="FILE.onnx")],
+    resolution: Annotated[str, typer.Option(metavar="N[,N...]", help="By default, the training grid.")] = "",
+    as_json: JsonFlag = False,
+) -> None:
+    """Write one step of a model as ONNX, with its normalisation inside."""
+    sizes = re.split("[,x×]", resolution) if resolution else []
+    if not all(re.fullmatch(" *[0-9]{1,8} *", size) for size in sizes):
+        raise InputError(f"--resolution must be like 128 or 128,64, not {resolution!r:.40}.")
     with working():
-        from opforge.registry.models import list_versions
+        from opforge.workflows.export import export
 
-        versions = list_versions()
-    rows = [list((version | {"aliases": ", ".join(version["aliases"])}).values()) for version in versions]
-    lines = table([list(versions[0]), *rows]) if versions else ["No model is registered yet. Run `opforge train`."]
-    emit(as_json, {"models": versions}, lines)
+        inputs = export(model, out, [int(size) for size in sizes])
+    emit(as_json, {"out": out, "inputs": inputs}, [f"Wrote {out}, which takes", *table(list(inputs.items()))])

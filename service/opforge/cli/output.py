@@ -22,9 +22,8 @@ def emit(as_json: bool, result: Mapping[str, Any], lines: Iterable[str]) -> None
 
 def headline(metrics: Mapping[str, float]) -> list[tuple[str, float]]:
     """The relative errors; the report and --json have the rest."""
-    return [
-        (name, value) for name, value in metrics.items() if name.endswith("rel_l2") and not name.startswith("field/")
-    ]
+    shown = ("rel_l2", "error_bound", "rollout_horizon")
+    return [(name, value) for name, value in metrics.items() if name.endswith(shown) and not name.startswith("field/")]
 
 
 def table(rows: Sequence[Sequence[Any]]) -> list[str]:

@@ -8,16 +8,24 @@ import typer
 
 from opforge.cli.output import JsonFlag, emit
 from opforge.errors import OpforgeError
+from opforge.ports import LOOPBACK
 
 Port = Annotated[int, typer.Option(min=1, max=65535, metavar="N")]
 
 
-def serve(port: Port = 8000, as_json: JsonFlag = False) -> None:
+def serve(
+    port: Port = 8000,
+    host: Annotated[str, typer.Option(help="Beyond loopback, it needs OPFORGE_SERVE_TOKEN.")] = LOOPBACK,
+    replicas: Annotated[int | None, typer.Option(min=1, max=256, help="By default they follow the load.")] = None,
+    cpus: Annotated[int | None, typer.Option(min=1, max=1024, help="Of each replica.")] = None,
+    gpus: Annotated[float | None, typer.Option(min=0, max=1, help="Of each replica; by default 1 if any.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
     """Serve the registered models over HTTP."""
     from opforge.serving.server import running_endpoint
 
-    with running_endpoint(port) as url, contextlib.suppress(KeyboardInterrupt):
-        emit(as_json, {"url": url}, [f"Serving at {url}/v2/models/NAME/infer. Ctrl-C stops it."])
+    with running_endpoint(port, host, replicas, cpus, gpus) as url, contextlib.suppress(KeyboardInterrupt):
+        emit(as_json, {"url": url}, [f"Serving at {url}/v2/models/NAME/infer; see {url}/docs. Ctrl-C stops it."])
         threading.Event().wait()
 
 

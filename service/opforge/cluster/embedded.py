@@ -35,12 +35,13 @@ _EXIT_SECONDS = 3
 
 
 @contextlib.contextmanager
-def embedded_ray(cpus: int) -> Iterator[None]:
+def embedded_ray(cpus: int, settings: Mapping[str, str] | None = None, setup_hook: str | None = None) -> Iterator[None]:
+    """Its processes get `settings` in their environment, and each worker first calls the function `setup_hook`."""
     user_home, others = str(Path.home()), set(psutil.Process().children())
     with contextlib.ExitStack() as stack:
         stack.callback(AuthenticationTokenLoader.instance().reset_cache)
         stack.callback(setattr, ray_constants, "ENABLE_RAY_CLUSTER", ray_constants.ENABLE_RAY_CLUSTER)
-        stack.enter_context(_environment(_SETTINGS | {"RAY_AUTH_TOKEN": secrets.token_hex(32)}))
+        stack.enter_context(_environment(_SETTINGS | dict(settings or {}) | {"RAY_AUTH_TOKEN": secrets.token_hex(32)}))
         ray_constants.ENABLE_RAY_CLUSTER = False  # read from the environment on import, which is too early
         AuthenticationTokenLoader.instance().reset_cache()
 
@@ -63,7 +64,8 @@ def embedded_ray(cpus: int) -> Iterator[None]:
                     include_dashboard=False,
                     log_to_driver=False,
                     logging_level=logging.ERROR,
-                    runtime_env={"env_vars": {"HOME": user_home}},
+                    runtime_env={"env_vars": {"HOME": user_home}}
+                    | ({"worker_process_setup_hook": setup_hook} if setup_hook else {}),
                 )
             finally:
                 daemons.update(set(psutil.Process().children()) - others)

@@ -6,7 +6,7 @@ from pydantic import Field, field_validator, model_validator
 
 from opforge.config import Config, fold
 
-_NO_PART_OF_A_TRIAL = ("name", "init", "cluster", "checkpoint", "search")
+_NO_PART_OF_A_TRIAL = ("name", "init", "trust", "cluster", "checkpoint", "search")
 # The other keys of `data` change the samples or the fields that trials are scored on.
 _OF_DATA = (
     "history",

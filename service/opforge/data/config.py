@@ -16,6 +16,7 @@ class SplitConfig(Config):
 
     validation: float | None = Field(None, gt=0)
     test: float | None = Field(None, gt=0)
+    calibration: float | None = Field(None, ge=0)
     train: int | None = Field(None, ge=1)
     """The most training samples to use."""
     shuffle: bool = True

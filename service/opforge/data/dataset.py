@@ -61,6 +61,8 @@ class Dataset:
     domain: Grid | None = None
     locations: Field | None = None
     """The coordinates of a point cloud, one channel per axis."""
+    cloud: "Dataset | None" = None
+    """The point cloud that this grid was made from."""
     times: NDArray[np.float64] | None = None
     timed: bool = True
     """False if the times only count the frames."""

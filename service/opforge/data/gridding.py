@@ -173,4 +173,6 @@ def on_grid(dataset: Dataset, grid: Grid) -> Dataset:
 
     fields = {name: gridded(name, field) for name, field in dataset.fields.items()}
     fields[MASK] = Field(locations.samples, None, grid.shape, 1, load_mask)
-    return dataclasses.replace(dataset, fields=fields, domain=grid, locations=None, symmetries=(), reopen=None)
+    return dataclasses.replace(
+        dataset, fields=fields, domain=grid, locations=None, cloud=dataset, symmetries=(), reopen=None
+    )

@@ -11,7 +11,9 @@ from opforge.data.dataset import Dataset
 from opforge.errors import InputError
 
 _DEFAULT_SHARE = 0.1
-_MOST_BY_DEFAULT = {"test": 1000, "validation": 200}
+_MOST_BY_DEFAULT = {"test": 1000, "validation": 200, "calibration": 1000}
+# Fewer cannot bound the error, and a dataset of under five times as many cannot spare them.
+_FEWEST_FOR_CALIBRATION = 20
 _FEWEST_TRAJECTORIES = 5
 _FEWEST_RUNS, _LONGEST_RUN = 512, 16
 
@@ -30,7 +32,8 @@ def split(dataset: Dataset, config: SplitConfig, window: int, hold_out_test: boo
     """Parts by name. `window` is the frames that one example spans, or 0 for a steady task."""
     counts = held_out_counts(config, dataset.samples, hold_out_test)
     if window and dataset.samples < _FEWEST_TRAJECTORIES and all((getattr(config, name) or 0) < 1 for name in counts):
-        parts = _split_in_time(dataset, held_out_counts(config, dataset.frames or 0, hold_out_test), window)
+        lengths = held_out_counts(config.replace(calibration=0), dataset.frames or 0, hold_out_test)
+        parts = _split_in_time(dataset, lengths, window)
         return parts | {"train": Part(parts["train"].samples[: config.train], parts["train"].frames)}
     if sum(counts.values()) >= dataset.samples:
         wanted = " and ".join(f"{count} for {name}" for name, count in counts.items())
@@ -48,16 +51,19 @@ def split(dataset: Dataset, config: SplitConfig, window: int, hold_out_test: boo
     return {name: Part(np.sort(group), frames) for name, group in zip([*counts, "train"], groups, strict=True)}
 
 
-def held_out_counts(config: SplitConfig, total: int, hold_out_test: bool) -> dict[str, int]:
-    return {
-        name: _count(name, getattr(config, name), total) for name in _MOST_BY_DEFAULT if hold_out_test or name != "test"
-    }
+def held_out_counts(config: SplitConfig, total: int, hold_out_test: bool, extra: bool = False) -> dict[str, int]:
+    """`extra` means that they come on top of the total, as simulated ones do."""
+    counts = {name: _count(name, getattr(config, name), total) for name in _MOST_BY_DEFAULT}
+    if config.calibration is None:
+        spare = extra or total >= 5 * _FEWEST_FOR_CALIBRATION
+        counts["calibration"] = max(counts["calibration"], _FEWEST_FOR_CALIBRATION) * spare
+    return {name: count for name, count in counts.items() if count and (hold_out_test or name != "test")}
 
 
 def _count(name: str, share: float | None, total: int) -> int:
     if share is None:
         return max(1, min(round(_DEFAULT_SHARE * total), _MOST_BY_DEFAULT[name]))
-    return round(share) if share >= 1 else max(1, round(share * total))
+    return max(1, round(share * total)) if 0 < share < 1 else round(share)
 
 
 def _split_in_time(dataset: Dataset, counts: Mapping[str, int], window: int) -> dict[str, Part]:

@@ -71,6 +71,17 @@ class Task(Config):
     def output_channels(self) -> int:
         return sum(self.predicted.values())
 
+    def input_shapes(self, grid: tuple[int, ...] | None = None) -> dict[str, tuple[int, ...]]:
+        """Of each array that a caller gives, on this grid or else on any grid or points. A free axis is -1."""
+        at_points = self.from_points and grid is None
+        space = grid or (-1,) * (1 if at_points else len(self.grid.axes))
+        shapes = {
+            name: (-1, *[self.history] * (name in self.state), *space, channels)
+            for name, channels in (self.given_at_points if at_points else self.given).items()
+        }
+        points = {"points": (-1, -1, len(self.grid.axes))} if at_points else {}
+        return shapes | points | dict.fromkeys(self.params, (-1,))
+
     def pack(self, fields: Mapping[str, Tensor], params: Mapping[str, Tensor]) -> Tensor:
         """One (batch, *grid, channel) tensor: the state's frames, oldest first, then inputs, then parameters."""
         parts = [fields[name] for name in self.inputs]

@@ -1,6 +1,6 @@
 """Checking the arrays that a caller hands to an Operator."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -30,7 +30,17 @@ class Query:
     points: Values | None = None
     """(1 or batch, point, axis). With them, the fields are at these points too."""
 
-    def packed(self, task: Task, rows: slice, device: torch.device) -> Tensor:
+    @classmethod
+    def joined(cls, queries: Sequence["Query"]) -> "Query":
+        """Queries on one grid, as one batch."""
+        first = queries[0]
+        if len(queries) == 1:
+            return first
+        fields = {name: torch.cat([query.fields[name] for query in queries]) for name in first.fields}
+        params = {name: torch.cat([query.params[name] for query in queries]) for name in first.params}
+        return cls(fields, params, sum(query.batch for query in queries), first.grid)
+
+    def packed(self, task: Task, rows: slice) -> Tensor:
         fields = {name: values[rows] for name, values in self.fields.items()}
         if self.points is not None:
             griddings = [gridding_of(self.points[row % len(self.points)], task.grid) for row in range(self.batch)[rows]]
@@ -40,8 +50,7 @@ class Query:
             }
             gridded[str(task.mask)] = [gridding.mask for gridding in griddings]
             fields = {name: torch.from_numpy(np.stack(samples)) for name, samples in gridded.items()}
-        fields = {name: values.to(device) for name, values in fields.items()}
-        return task.pack(fields, {name: values[rows].to(device) for name, values in self.params.items()})
+        return task.pack(fields, {name: values[rows] for name, values in self.params.items()})
 
     def located(self, task: Task, rows: slice, frames: Values) -> Values:
         """Predictions for these rows, moved from the grid to the points if there are any."""
@@ -133,15 +142,19 @@ def _as_tensor(name: str, array: ArrayLike) -> Tensor:
     return torch.from_numpy(values)
 
 
-def _finite(arrays: dict[str, Tensor], mask: str | None = None) -> dict[str, Tensor]:
+def masked(fields: dict[str, Tensor], mask: str | None) -> dict[str, Tensor]:
     """As in training, values outside a mask do not matter."""
-    if mask is not None:
-        inside = arrays[mask] > 0
-        arrays = {
-            name: values.where(inside[:, None] if values.ndim > inside.ndim else inside, 0)
-            for name, values in arrays.items()
-        }
-        arrays[mask] = inside.float()
+    if mask is None:
+        return fields
+    inside = fields[mask] > 0
+    return {
+        name: values.where(inside[:, None] if values.ndim > inside.ndim else inside, 0)
+        for name, values in fields.items()
+    } | {mask: inside.float()}
+
+
+def _finite(arrays: dict[str, Tensor], mask: str | None = None) -> dict[str, Tensor]:
+    arrays = masked(arrays, mask)
     for name, values in arrays.items():
         if not np.isfinite(values.numpy()).all():
             raise InputError(f"'{name}' holds a NaN, a missing value or an infinite one (or one beyond float32).")

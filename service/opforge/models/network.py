@@ -1,6 +1,6 @@
 """A backbone between the normalisation of its inputs and a head that gives physical fields."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import torch
 from torch import Tensor, nn
@@ -38,6 +38,13 @@ class Network(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         return self.decode(self.outputs(self.features(inputs), inputs, self.head), inputs, self.head)
+
+    def rollout(self, inputs: Tensor, steps: int) -> Iterator[Tensor]:
+        """Each next frame, from the ones predicted before it."""
+        for step in range(1, steps + 1):
+            yield (frame := self(inputs))
+            if step < steps:
+                inputs = self.task.advance(inputs, frame)
 
     def features(self, inputs: Tensor) -> Tensor:
         return self.backbone(self._masked(self.inputs(self._recoded(inputs)), inputs))

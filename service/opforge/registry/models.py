@@ -4,24 +4,35 @@ import contextlib
 import re
 import tempfile
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import tenacity
 import torch
+from botocore.exceptions import BotoCoreError, ClientError
 from mlflow import MlflowClient
 from mlflow.artifacts import download_artifacts
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 
 from opforge.errors import InputError, NotFoundError, suggest
-from opforge.models.operator import Operator
-from opforge.registry.pyfunc import OPERATOR_PATH, save_model
+from opforge.models.operator import OPERATOR_PATH, Operator
+from opforge.registry.pyfunc import save_model
 from opforge.registry.runs import Run
 from opforge.registry.store import connect, tracking_uri
 from opforge.storage import absolute
 
 CHAMPION = "champion"
 _MODEL_URI = re.compile(r"models:/+(?P<name>[^/@]+)(?:[/@](?P<which>[^/@]+))?/?")
+
+# Versions that are created at once all try for the same number, and MLflow gives up after three tries.
+_in_turn = tenacity.retry(
+    retry=tenacity.retry_if_exception_message(match="(?s).*(creation error|database is locked)"),
+    wait=tenacity.wait_random_exponential(0.1, max=5),
+    stop=tenacity.stop_after_attempt(20),
+    reraise=True,
+)
 
 
 def register(run: Run, operator: Operator, name: str) -> str:
@@ -34,7 +45,7 @@ def register(run: Run, operator: Operator, name: str) -> str:
     # A run that was stopped just after it registered must not do so again when it resumes.
     earlier = [version for version in client.search_model_versions(f"run_id = '{run.id}'") if version.name == name]
     source = f"{client.get_run(run.id).info.artifact_uri}/model"
-    version = (earlier[0] if earlier else client.create_model_version(name, source, run.id)).version
+    version = (earlier[0] if earlier else _in_turn(client.create_model_version)(name, source, run.id)).version
     if str(version) == "1" and CHAMPION not in client.get_registered_model(name).aliases:
         client.set_registered_model_alias(name, CHAMPION, version)
     return f"models:/{name}/{version}"
@@ -46,6 +57,8 @@ def find_version(name: str, which: str | None = None) -> ModelVersion:
     with _unless("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE"):
         if re.fullmatch("[0-9]{1,9}", which):
             return client.get_model_version(name, which)
+        if which == "latest" and (numbers := version_numbers(client.get_registered_model(name).name)):
+            return client.get_model_version(name, str(numbers[-1]))
         return client.get_model_version_by_alias(name, which)
     names = [model.name for model in _all(client.search_registered_models)]
     if name not in names:
@@ -60,12 +73,27 @@ def resolve(uri: str) -> ModelVersion:
     return find_version(parts["name"], parts["which"])
 
 
+def lookup(model: str, default: str = CHAMPION) -> ModelVersion:
+    """As `resolve`, but `models:/` and the version may be left out."""
+    parts = _MODEL_URI.fullmatch(model if model.startswith("models:") else f"models:/{model}")
+    return resolve(model) if parts is None else find_version(parts["name"], parts["which"] or default)
+
+
 def pinned(model: str) -> str:
     """With an alias replaced by the version that it names now, or a folder by its absolute path."""
     if not model.startswith("models:"):
         return absolute(model)
-    version = resolve(model)
+    return uri_of(resolve(model))
+
+
+def uri_of(version: ModelVersion) -> str:
     return f"models:/{version.name}/{version.version}"
+
+
+def version_numbers(name: str) -> list[int]:
+    """`name` is that of a registered model."""
+    quoted = f'"{name}"' if "'" in name else f"'{name}'"
+    return sorted(int(each.version) for each in _all(partial(connect().search_model_versions, f"name = {quoted}")))
 
 
 def load_version(version: ModelVersion, device: str | torch.device = "cpu") -> Operator:
@@ -74,9 +102,12 @@ def load_version(version: ModelVersion, device: str | torch.device = "cpu") -> O
             folder = download_artifacts(
                 f"{version.source}/{OPERATOR_PATH}", dst_path=scratch, tracking_uri=tracking_uri()
             )
-        except (MlflowException, OSError) as error:
-            raise InputError(f"The files of {version.name} version {version.version} cannot be read: {error}") from None
-        return Operator.load(folder, device)
+            return Operator.load(folder, device)
+        except (MlflowException, OSError, BotoCoreError, ClientError, InputError) as error:
+            reason = str(error).replace(f"{scratch}/", "")
+            raise InputError(
+                f"The files of {version.name} version {version.version} cannot be read: {reason}"
+            ) from None
 
 
 def list_versions() -> list[dict[str, Any]]:

@@ -15,8 +15,6 @@ from opforge.data.dataset import Values
 from opforge.data.task import Task
 from opforge.models.operator import Operator
 
-OPERATOR_PATH = "data/operator"
-
 
 def save_model(operator: Operator, scratch: Path) -> Path:
     operator.save(scratch / "operator")
@@ -35,14 +33,8 @@ def save_model(operator: Operator, scratch: Path) -> Path:
 
 def _signature(task: Task) -> ModelSignature:
     float32, grid = np.dtype(np.float32), [-1] * (1 if task.from_points else len(task.grid.axes))
-    inputs = [
-        TensorSpec(float32, (-1, *[task.history] * (name in task.state), *grid, channels), name)
-        for name, channels in (task.given_at_points if task.from_points else task.given).items()
-    ]
-    inputs += [TensorSpec(float32, (-1, -1, len(task.grid.axes)), "points")] * task.from_points
-    inputs += [TensorSpec(float32, (-1,), name) for name in task.params]
     return ModelSignature(
-        Schema(list(inputs)),
+        Schema([TensorSpec(float32, shape, name) for name, shape in task.input_shapes().items()]),
         Schema([TensorSpec(float32, (-1, *grid, task.output_channels))]),
         ParamSchema([ParamSpec("steps", "long", 0)]) if task.state else None,
     )

@@ -1,103 +1,135 @@
 """The HTTP routes."""
 
-import math
 import os
 import secrets
 from typing import Any
 
-import numpy as np
-from fastapi import FastAPI, Request, Response
-from fastapi.concurrency import run_in_threadpool
+from fastapi import APIRouter, Depends, FastAPI, Request, Response
 from fastapi.responses import JSONResponse
+from fastapi.security import HTTPBearer
+from fastapi_offline import FastAPIOffline
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from pydantic.json_schema import models_json_schema
+from starlette.exceptions import HTTPException
+from starlette.requests import HTTPConnection
 
-from opforge.data.dataset import Values
-from opforge.errors import InputError, NotFoundError, OpforgeError
-from opforge.models.inputs import Inputs, check_inputs, read_number
-from opforge.models.operator import Operator
-from opforge.serving import protocol
-from opforge.serving.models import served_model
+import opforge
+from opforge.errors import OpforgeError
+from opforge.serving.exchange import describe_model
+from opforge.serving.inference import Inference, refusal
+from opforge.serving.protocol import NPY
+from opforge.serving.schemas import Error, InferRequest, InferResponse, ModelMetadata, ServerMetadata
+from opforge.serving.shelf import Served
 
 TOKEN_VARIABLE = "OPFORGE_SERVE_TOKEN"
-MAX_BODY_BYTES = 256 << 20
-MAX_ANSWER_CELLS = 1 << 24
+_REFUSALS = {
+    400: "A wrong shape, name or type, a NaN, or a malformed body",
+    401: "A missing or wrong token",
+    404: "An unknown model, version or alias",
+    413: "Beyond a limit",
+    422: "The prediction is not finite",
+    503: "Overloaded, or the model cannot be loaded",
+}
+_BINARY = {kind: {"schema": {"type": "string", "format": "binary"}} for kind in (NPY, "application/octet-stream")}
 
 
-class TooLargeError(InputError):
-    pass
-
-
-class UnauthorisedError(InputError):
-    pass
+class _Token(HTTPBearer):
+    async def __call__(self, request: HTTPConnection) -> None:
+        # Read on the replica, so that the token is in no Serve config or log.
+        if token := os.environ.get(TOKEN_VARIABLE, "").strip():
+            given = await super().__call__(request)
+            if given is None or not secrets.compare_digest(given.credentials.encode("latin-1"), token.encode()):
+                message = "Send the header `Authorization: Bearer TOKEN` with the server's token."
+                raise HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
 
 
 def create_app() -> FastAPI:
-    app = FastAPI(title="opforge", openapi_url=None)
+    # The page's scripts come from this server, so that it also works without the internet.
+    app = FastAPIOffline(
+        title="opforge", version=opforge.__version__, redoc_url=None, swagger_ui_parameters={"validatorUrl": None}
+    )
+    app.router.redirect_slashes = False
 
     @app.exception_handler(OpforgeError)
-    def refuse(_: Request, error: OpforgeError) -> Response:
-        statuses: dict[type, int] = {UnauthorisedError: 401, NotFoundError: 404, TooLargeError: 413, InputError: 400}
-        return JSONResponse({"error": str(error)}, statuses.get(type(error), 422))
+    async def refuse(_: Request, error: OpforgeError) -> Response:
+        return refusal(error)
 
-    def authorise(request: Request) -> None:
-        # Read on the replica, so that the token is in no Serve config or log.
-        token, given = os.environ.get(TOKEN_VARIABLE), request.headers.get("authorization", "")
-        scheme, _, credential = given.partition(" ")
-        if token and not (scheme.lower() == "bearer" and secrets.compare_digest(credential.encode(), token.encode())):
-            raise UnauthorisedError("Send the header `Authorization: Bearer TOKEN` with the server's token.")
+    @app.exception_handler(HTTPException)
+    async def refuse_early(_: Request, error: HTTPException) -> Response:
+        hint = ". The routes are listed at /docs." * (error.status_code in (404, 405))
+        return JSONResponse({"error": error.detail + hint}, error.status_code, error.headers)
+
+    app.include_router(_guarded_routes(Inference()))
 
     @app.get("/v2/health/live")
+    async def server_live() -> dict[str, bool]:
+        return {"live": True}
+
     @app.get("/v2/health/ready")
-    def health() -> Response:
-        return Response()
+    async def server_ready() -> dict[str, bool]:
+        return {"ready": True}
 
-    @app.post("/v2/models/{name}/infer")
-    @app.post("/v2/models/{name}/versions/{version}/infer")
-    async def infer(request: Request) -> Response:
-        authorise(request)
-        body = bytearray()
-        async for chunk in request.stream():
-            body += chunk
-            if len(body) > MAX_BODY_BYTES:
-                raise TooLargeError(f"The body is above the limit of {MAX_BODY_BYTES:,} bytes.")
-        return await run_in_threadpool(_answer, request, bytes(body))
-
+    # Bodies bypass FastAPI's parsing, so their schema is added here.
+    schemas = models_json_schema([(InferRequest, "validation")], ref_template="#/components/schemas/{model}")[1]
+    app.openapi()["components"]["schemas"] |= schemas["$defs"]
     return app
 
 
-def _answer(request: Request, body: bytes) -> Response:
-    name = request.path_params["name"]
-    version, operator = served_model(name, request.path_params.get("version"))
-    if request.headers.get("content-type", "").partition(";")[0].strip().lower() == protocol.NPY:
-        values = _predict(
-            operator,
-            protocol.decode_npy(body),
-            {key: read_number(key, text) for key, text in request.query_params.items()},
+def _guarded_routes(inference: Inference) -> APIRouter:
+    router = APIRouter(
+        dependencies=[Depends(_Token(auto_error=False, scheme_name="token"))],
+        responses={status: {"model": Error, "description": text} for status, text in _REFUSALS.items()},
+    )
+
+    async def served(request: Request) -> Served:
+        return await inference.shelf.get(request.path_params["name"], request.path_params.get("version"))
+
+    async def infer(request: Request) -> Response:
+        """Tensors are named after fields and parameters. With a .npy body, parameters go in the query."""
+        return await inference(request)
+
+    async def model_metadata(request: Request) -> ModelMetadata:
+        model = await served(request)
+        return describe_model(model, await inference.shelf.versions(model))
+
+    async def model_ready(request: Request) -> dict[str, str | bool]:
+        """Loads the model if need be."""
+        return {"name": (await served(request)).name, "ready": True}
+
+    for path, keys in {
+        "/v2/models/{name}": ["name"],
+        "/v2/models/{name}/versions/{version}": ["name", "version"],
+    }.items():
+        in_path = [{"name": key, "in": "path", "required": True, "schema": {"type": "string"}} for key in keys]
+        router.add_api_route(
+            f"{path}/infer",
+            infer,
+            methods=["POST"],
+            responses={200: {"model": InferResponse, "content": _BINARY}},
+            openapi_extra=_described_inference(in_path),
         )
-        return Response(protocol.encode_npy(values), headers={"Opforge-Version": version}, media_type=protocol.NPY)
+        router.add_api_route(path, model_metadata, openapi_extra={"parameters": in_path})
+        router.add_api_route(f"{path}/ready", model_ready, openapi_extra={"parameters": in_path})
 
-    call = protocol.decode_request(body, request.headers.get(protocol.HEADER_LENGTH))
-    scalar_names = {*operator.task.params, "steps"}
-    scalars = {key: value for key, value in (call.parameters | call.tensors).items() if key in scalar_names}
-    values = _predict(operator, {key: value for key, value in call.tensors.items() if key not in scalars}, scalars)
-    head = {"model_name": name, "model_version": version, "parameters": {"version": version}}
-    content, header_length = protocol.encode_response(call, head, operator.task.unstack(values))
-    if header_length is None:
-        return Response(content, media_type="application/json")
-    return Response(
-        content, headers={protocol.HEADER_LENGTH: str(header_length)}, media_type="application/octet-stream"
-    )
+    @router.get("/v2")
+    @router.get("/v2/", include_in_schema=False)
+    async def server_metadata() -> ServerMetadata:
+        return ServerMetadata(version=opforge.__version__)
+
+    @router.get("/metrics", response_class=Response)
+    def metrics() -> Response:
+        """For Prometheus."""
+        return Response(generate_latest(inference.metrics), media_type=CONTENT_TYPE_LATEST)
+
+    return router
 
 
-def _predict(operator: Operator, inputs: Inputs, scalars: dict[str, Any]) -> Values:
-    steps = scalars.pop("steps", None)
-    points = inputs.pop("points", None) if isinstance(inputs, dict) else None
-    if steps is not None:
-        steps = steps.item() if isinstance(steps, np.ndarray) and steps.size == 1 else steps
-        operator.check_steps(steps)
-    query = check_inputs(operator.task, inputs, scalars, points)
-    cells = (
-        query.batch * (steps or 1) * max(math.prod(query.grid), 0 if query.points is None else query.points.shape[1])
-    )
-    if cells > MAX_ANSWER_CELLS:
-        raise TooLargeError(f"Batch × steps × grid points is {cells:,}; the limit is {MAX_ANSWER_CELLS:,}.")
-    return operator.answer(query, steps)
+def _described_inference(in_path: list[dict[str, Any]]) -> dict[str, Any]:
+    steps = {
+        "name": "steps",
+        "in": "query",
+        "description": "Asks for a rollout.",
+        "schema": {"type": "integer", "minimum": 1},
+    }
+    content = {"application/json": {"schema": {"$ref": "#/components/schemas/InferRequest"}}} | _BINARY
+    return {"parameters": [*in_path, steps], "requestBody": {"required": True, "content": content}}

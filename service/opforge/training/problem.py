@@ -89,7 +89,7 @@ def _form_part(recipe: Recipe, form: Form, source: Dataset, parts: dict[str, Exa
     if source.grid != train.dataset.grid:
         grids = [format_shape(dataset.grid or ()) for dataset in (source, train.dataset)]
         raise InputError(f"{source.uri} is on a {grids[0]} grid, but the full equation's data is on {grids[1]}.")
-    for held_out in (parts["validation"], parts["test"]):
+    for held_out in (examples for name, examples in parts.items() if name != "train"):
         # A split in time holds out late frames, which a form's trajectories have long since left behind.
         if held_out.part.frames == Part.whole(held_out.dataset).frames and _starts_alike(source, held_out):
             usable = np.setdiff1d(usable, held_out.part.samples)

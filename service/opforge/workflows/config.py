@@ -8,6 +8,7 @@ from pydantic import field_validator, model_validator
 
 from opforge.cluster.config import ClusterConfig
 from opforge.errors import redact
+from opforge.evaluation.calibration import TrustConfig
 from opforge.training.checkpoints import CheckpointConfig
 from opforge.training.config import Recipe
 
@@ -19,6 +20,7 @@ class RunConfig(Recipe):
     """Of the registered model and the MLflow experiment. By default, of the equation or the data file."""
     init: str | None = None
     """A model to fine-tune. Its `model` section and its fields replace the config's."""
+    trust: TrustConfig = TrustConfig()
     cluster: ClusterConfig = ClusterConfig()
     checkpoint: CheckpointConfig = CheckpointConfig()
 

@@ -10,33 +10,25 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from opforge.cluster.config import ClusterConfig, require_shared_services
 from opforge.config import Config, Listed, Names, as_list, match_name
 from opforge.console import say
-from opforge.data.config import DataConfig
-from opforge.data.dataset import Dataset
-from opforge.data.examples import Examples
-from opforge.data.opening import open_dataset
 from opforge.data.options import ReadOptions
 from opforge.data.roles import conform
-from opforge.data.splits import Part
 from opforge.errors import DivergedError, InputError, NotFoundError
 from opforge.evaluation.findings import ROLLOUT_STARTS, Findings, assess, metric_name
 from opforge.evaluation.suites import analyse_latents, noise_errors
 from opforge.evaluation.transfer import Transfer, open_transfer
-from opforge.models.operator import Operator
 from opforge.physics.catalog import EQUATIONS
 from opforge.physics.equation import Equation
 from opforge.registry.runs import find_run, start_run
 from opforge.runtime import best_device, keep_freed_memory
 from opforge.storage import Uri, write_atomically
-from opforge.training.problem import prepare
-from opforge.workflows.config import RunConfig
+from opforge.workflows.held_out import held_out_data, whole
 from opforge.workflows.load import load
 from opforge.workflows.publish import REPORT_FILE, STAGE1_FILE, log_findings
-from opforge.workflows.sources import materialise, simulated
+from opforge.workflows.sources import simulated
 
 SUITES = ("rollout", "noise", "shift", "geometry", "resolution", "transfer", "latent")
 # No training or held-out sample has a seed this high.
 _FRESH_SEED = 1 << 62
-_MEMORY = DataConfig.model_fields["memory"].default
 
 
 def _transfers(value: Any) -> Any:
@@ -79,11 +71,7 @@ def evaluate(model: Uri, uri: Uri | None = None, /, out: Uri | None = None, **se
     require_shared_services()
     keep_freed_memory()
     operator = load(model, str(best_device()))
-    examples = (
-        _own_test_data(operator)
-        if uri is None
-        else _whole(operator, conform(open_dataset(uri, **dict(config.data)), operator.task))
-    )
+    examples = held_out_data(operator, uri, config.data)
     colour = config.colour and match_name(config.colour, examples.dataset.params, "parameter")
     transfers = [open_transfer(transfer, operator) for transfer in config.transfer if "transfer" in config.suites]
 
@@ -92,7 +80,7 @@ def evaluate(model: Uri, uri: Uri | None = None, /, out: Uri | None = None, **se
         findings.noise = noise_errors(operator, examples, config.noise)
     _add_simulated_variants(findings, config)
     for number, dataset in enumerate(transfers, 1):
-        findings.add_variant(f"transfer/{number}", _whole(operator, dataset))
+        findings.add_variant(f"transfer/{number}", whole(operator, dataset))
     if "latent" in config.suites:
         _add_latents(findings, colour)
 
@@ -106,25 +94,6 @@ def evaluate(model: Uri, uri: Uri | None = None, /, out: Uri | None = None, **se
     return EvaluateResult(
         run.id, findings.metrics(), findings.losses(), findings.skipped, str(out or run.artifact(REPORT_FILE))
     )
-
-
-def _whole(operator: Operator, dataset: Dataset) -> Examples:
-    return Examples(dataset, operator.task, Part.whole(dataset), operator.device, _MEMORY)
-
-
-def _own_test_data(operator: Operator) -> Examples:
-    provenance = operator.spec.provenance
-    if "config" not in provenance:
-        raise InputError("This model does not record its data. Pass --data.")
-    config = RunConfig.parse(provenance["config"])
-    recipe = materialise(config, ClusterConfig(), with_forms=False)
-    examples = prepare(recipe, operator.device, operator).parts["test"]
-    # A simulation can be repeated to round-off only, but its held-out samples are still the same ones.
-    if config.data.simulate is None and examples.dataset.fingerprint != provenance["test_data_fingerprint"]:
-        raise InputError(
-            f"{examples.dataset.uri} has changed since training, so its test part is unknown. Pass --data."
-        )
-    return examples
 
 
 def _add_simulated_variants(findings: Findings, config: EvaluateConfig) -> None:
@@ -146,7 +115,7 @@ def _add_simulated_variants(findings: Findings, config: EvaluateConfig) -> None:
         say(f"Suite {suite}: {label}")
         try:
             dataset = conform(simulated(changed, ClusterConfig(), here=True), task)
-            findings.add_variant(f"{suite}/{metric_name(label)}", _whole(operator, dataset))
+            findings.add_variant(f"{suite}/{metric_name(label)}", whole(operator, dataset))
         except (InputError, DivergedError) as error:  # such as a shape that reaches beyond the model's grid
             findings.skipped[f"{suite}/{label}"] = str(error)
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from opforge.models.operator import Operator
+from opforge.models.operator import OPERATOR_PATH, Operator
 from opforge.storage import Uri, absolute
 
 
@@ -13,4 +13,4 @@ def load(model: Uri, device: str = "cpu") -> Operator:
 
         return load_version(resolve(str(model)), device)
     folder = Path(absolute(model))
-    return Operator.load(folder / "data/operator" if (folder / "MLmodel").is_file() else folder, device)
+    return Operator.load(folder / OPERATOR_PATH if (folder / "MLmodel").is_file() else folder, device)

@@ -19,6 +19,8 @@ from opforge.data.roles import check_same_extent, frames_per_step, with_task_fie
 from opforge.data.task import Task
 from opforge.errors import InputError
 from opforge.models.inputs import Inputs, check_inputs
+from opforge.models.operator import finite
+from opforge.models.trust import Answer
 from opforge.physics.grid import Grid
 from opforge.runtime import best_device, keep_freed_memory
 from opforge.storage import Uri, absolute, write_atomically
@@ -37,8 +39,8 @@ class _Question:
 
 def predict(
     model: Uri, source: Uri, out: Uri, steps: int | None, params: Mapping[str, Any], options: Mapping[str, Any]
-) -> tuple[int, ...]:
-    """Write the prediction for every sample of `source`, and give its shape."""
+) -> Answer:
+    """Write the prediction for every sample of `source`."""
     encode = writer_for(out)
     if absolute(out) in (file.uri for file in find_files(source, 0)):
         raise InputError(f"--out would overwrite the input {out}. Choose another file.")
@@ -58,11 +60,11 @@ def predict(
         query = check_inputs(task, question.inputs, stored | dict(params), question.points)
     except InputError as error:
         raise InputError(f"{source}: {error}") from None
-    values = operator.answer(query, steps)
+    answer = finite(operator.compute(query, steps))
     domain = query.points if query.points is not None else question.grid or task.grid.resized(query.grid)
     times = None if steps is None else question.time + (task.time_step or 1) * np.arange(1, steps + 1)
-    write_atomically(out, encode(Result(task, domain, values, times, question.units)))
-    return values.shape
+    write_atomically(out, encode(Result(task, domain, answer.values, times, question.units)))
+    return answer
 
 
 def _from_dataset(dataset: Dataset, task: Task) -> _Question:

@@ -1,5 +1,6 @@
 """From trained weights to a scored, reported and registered model."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -9,9 +10,11 @@ import safetensors.torch
 import opforge
 from opforge.console import say
 from opforge.errors import InputError
+from opforge.evaluation.calibration import TrustConfig, calibrate
 from opforge.evaluation.findings import Findings, assess
 from opforge.evaluation.report import draw_figures, render_report
 from opforge.models.operator import FORMAT_VERSION, Operator, OperatorSpec
+from opforge.models.trust import Trust
 from opforge.registry.models import register
 from opforge.registry.runs import Run
 from opforge.training.loop import Trained
@@ -46,14 +49,19 @@ def check_same_data(run: Run, problem: Problem) -> None:
         raise InputError(f"The data has changed since run {run.id} started, so it cannot resume. Start a new run.")
 
 
+def operator_of(problem: Problem, trained: Trained, provenance: Mapping[str, Any]) -> Operator:
+    spec = OperatorSpec(model=problem.recipe.model, task=problem.task, provenance=origin(problem) | dict(provenance))
+    return Operator(spec, trained.weights, problem.parts["test"].device)
+
+
 def publish(run: Run, name: str, problem: Problem, trained: Trained, config: Mapping[str, Any]) -> TrainResult:
-    provenance = origin(problem) | {"run_id": run.id, "name": name, "config": dict(config)}
-    spec = OperatorSpec(model=problem.recipe.model, task=problem.task, provenance=provenance)
-    test = problem.parts["test"]
-    operator = Operator(spec, trained.weights, test.device)
-    findings = assess(operator, test, _QUICK_ROLLOUT_STEPS)
+    operator = operator_of(problem, trained, {"run_id": run.id, "name": name, "config": dict(config)})
+    findings = assess(operator, problem.parts["test"], _QUICK_ROLLOUT_STEPS)
     log_findings(run, name, findings)
-    summary = trained.metrics | {"parameters": operator.parameter_count}
+    scores = {key: value for key, value in findings.metrics().items() if math.isfinite(value)}
+    trust, summary = _calibrated(operator, problem, TrustConfig.parse(config["trust"]))
+    operator.spec = operator.spec.replace(metrics=scores, trust=trust)
+    summary |= trained.metrics | {"parameters": operator.parameter_count}
     run.log_metrics(summary)
     if trained.stage1:
         run.log_files({STAGE1_FILE: safetensors.torch.save(trained.stage1, {"format_version": str(FORMAT_VERSION)})})
@@ -66,6 +74,17 @@ def publish(run: Run, name: str, problem: Problem, trained: Trained, config: Map
         run.artifact("figures/predictions.png"),
         run.artifact(REPORT_FILE),
     )
+
+
+def _calibrated(operator: Operator, problem: Problem, config: TrustConfig) -> tuple[Trust | None, dict[str, float]]:
+    trust = calibrate(operator, problem.parts, config)
+    if trust is None:
+        say(
+            "The model is uncalibrated, so it gives no error bound and no out-of-distribution flag. "
+            f"That takes data.split.calibration={config.fewest_samples} or more whole samples."
+        )
+        return None, {}
+    return trust, {"error_bound": trust.error_bound} | ({"rollout_horizon": trust.horizon} if operator.history else {})
 
 
 def log_findings(run: Run, title: str, findings: Findings) -> bytes:

@@ -46,7 +46,7 @@ def materialise(
     equation, multiphysics, data = recipe.data.simulate, recipe.multiphysics, recipe.data
     if equation is None:
         return recipe if with_forms else recipe.replace(multiphysics=None)
-    budget = (multiphysics and multiphysics.budget) or equation.samples
+    budget = _budget(recipe)
     full, forms = _spend(budget, recipe)
     for number, form in enumerate(forms if with_forms else ()):
         if form.uri is None:
@@ -56,7 +56,7 @@ def materialise(
             forms[number] = form.replace(uri=simulated(cheap, cluster, here).uri)
     # Held-out samples are extra and come first, so they are the same however the budget is divided.
     split = with_held_out_counts(recipe).data.split
-    total = (int(budget) if any_ratio else full) + int((split.validation or 0) + (0 if data.test else split.test or 0))
+    total = (int(budget) if any_ratio else full) + sum(held_out_counts(split, 0, data.test is None).values())
     split = split.replace(train=min(full, data.split.train or full), shuffle=False)
     return recipe.replace(
         data=data.replace(
@@ -71,13 +71,17 @@ def with_held_out_counts(recipe: AnyRecipe) -> AnyRecipe:
     data = recipe.data
     if data.simulate is None:
         return recipe
-    budget = (recipe.multiphysics and recipe.multiphysics.budget) or data.simulate.samples
-    counts = held_out_counts(data.split, int(budget), hold_out_test=data.test is None)
+    counts = held_out_counts(data.split, int(_budget(recipe)), hold_out_test=data.test is None, extra=True)
     return recipe.replace(data=data.replace(split=data.split.replace(**counts)))
 
 
 def simulated(equation: Equation, cluster: ClusterConfig, here: bool = False) -> Dataset:
     return run_simulation(equation, storage_uri("datasets", cache_name(equation)), cluster, here)
+
+
+def _budget(recipe: Recipe) -> float:
+    assert recipe.data.simulate is not None
+    return (recipe.multiphysics and recipe.multiphysics.budget) or recipe.data.simulate.samples
 
 
 def _spend(budget: float, recipe: Recipe) -> tuple[int, list[Form]]:

@@ -1,0 +1,86 @@
+"""Changing the champion: forwards through a comparison, or backwards."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from opforge.data.examples import Examples
+from opforge.data.options import ReadOptions
+from opforge.data.task import Task
+from opforge.errors import InputError, RefusedError
+from opforge.evaluation.baselines import baseline_errors
+from opforge.evaluation.scores import mean_error, typical_size
+from opforge.models.operator import Operator
+from opforge.registry.champions import champion_of, crown, predecessor, restore
+from opforge.registry.models import load_version, lookup, uri_of
+from opforge.registry.store import connect
+from opforge.runtime import best_device, keep_freed_memory
+from opforge.storage import Uri
+from opforge.workflows.held_out import held_out_data, unseen_by
+
+
+@dataclass(frozen=True)
+class Change:
+    champion: str
+    previous: str | None
+    errors: dict[str, float]
+    """The relative L2 error of the candidate, the champion and the baselines, on the same samples."""
+    overruled: list[str]
+
+
+def promote(model: str, uri: Uri | None = None, /, force: bool = False, **options: Any) -> Change:
+    """Make `model` the champion, unless the champion or a baseline is better. `options` say how to read `uri`."""
+    keep_freed_memory()
+    version, reading = lookup(model, default="latest"), ReadOptions.parse(options)
+    candidate, holder = load_version(version, best_device()), champion_of(version.name)
+    if holder and holder.version == version.version:
+        return Change(uri_of(version), uri_of(holder), {}, [])
+    try:
+        champion = holder and load_version(holder, candidate.device)
+        _check_same_interface(candidate.task, (champion or candidate).task)
+        examples = held_out_data(candidate, uri, reading)
+        errors = _errors(candidate, champion, unseen_by(champion, examples) if champion and uri is None else examples)
+        objections = [
+            f"It loses to the {name.replace('_', ' ')}: {errors['candidate']:.3g} against {error:.3g}."
+            for name, error in errors.items()
+            if name != "candidate" and not errors["candidate"] <= error
+        ]
+    except InputError as error:
+        if not force:
+            raise InputError(f"{error} --force promotes without a comparison.") from None
+        errors, objections = {}, [f"It was not compared. {error}"]
+    if objections and not force:
+        raise RefusedError(f"{uri_of(version)} was not promoted. {' '.join(objections)} --force overrules this.")
+    crown(version, holder)
+    verdict = " ".join(["Forced.", *objections]) if objections else f"Passed: {errors}"
+    connect().set_model_version_tag(version.name, version.version, "promotion", verdict[:2000])
+    return Change(uri_of(version), holder and uri_of(holder), errors, objections)
+
+
+def rollback(model: str) -> Change:
+    """Give the alias back to the champion before this one."""
+    holder = lookup(model)
+    if (champion := champion_of(holder.name)) is None or champion.version != holder.version:
+        raise InputError(f"{uri_of(holder)} is not the champion. To choose a version, use `opforge models promote`.")
+    version = predecessor(holder)
+    load_version(version)  # a damaged one must not become the champion
+    restore(version, holder)
+    return Change(uri_of(version), uri_of(holder), {}, [])
+
+
+def _check_same_interface(candidate: Task, champion: Task) -> None:
+    def interface(task: Task) -> dict[str, Any]:
+        step = task.time_step and float(f"{task.time_step:.3g}")
+        return {"inputs": list(task.input_shapes().items()), "outputs": list(task.predicted.items()), "time step": step}
+
+    ours, theirs = interface(candidate), interface(champion)
+    for part in ours:
+        if ours[part] != theirs[part]:
+            raise InputError(
+                f"The champion's clients would break. Its {part}: {theirs[part]}; the candidate's: {ours[part]}."
+            )
+
+
+def _errors(candidate: Operator, champion: Operator | None, examples: Examples) -> dict[str, float]:
+    typical, models = typical_size(examples), {"candidate": candidate, "champion": champion}
+    errors = {name: mean_error(model.network, examples.sweep(), typical) for name, model in models.items() if model}
+    return errors | baseline_errors(examples, typical)
