@@ -1,10 +1,12 @@
 """A backbone between the normalisation of its inputs and a head that gives physical fields."""
 
+import contextlib
 from collections.abc import Iterable, Iterator
 
 import torch
 from torch import Tensor, nn
 
+from opforge import onednn
 from opforge.data.examples import Batch
 from opforge.data.task import Task
 from opforge.models.backbone import BackboneConfig
@@ -37,7 +39,8 @@ class Network(nn.Module):
         self.head = Head(model, task)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return self.decode(self.outputs(self.features(inputs), inputs, self.head), inputs, self.head)
+        with contextlib.nullcontext() if torch.compiler.is_compiling() else onednn.all_products:
+            return self.decode(self.outputs(self.features(inputs), inputs, self.head), inputs, self.head)
 
     def rollout(self, inputs: Tensor, steps: int) -> Iterator[Tensor]:
         """Each next frame, from the ones predicted before it."""

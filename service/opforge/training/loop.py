@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from opforge import onednn
 from opforge.errors import DivergedError
 from opforge.runtime import keep_freed_memory
 from opforge.training.checkpoints import Checkpoints
@@ -35,7 +36,7 @@ def fit(problem: Problem, reporter: Reporter, team: Team, checkpoints: Checkpoin
     """Train from the latest of `checkpoints`, or from the start if there is none."""
     keep_freed_memory()
     device = problem.parts["train"].device
-    with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+    with onednn.all_products, torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
         torch.manual_seed(problem.recipe.seed)
         return _Loop(problem, reporter, team, checkpoints).run()
 
