@@ -6,9 +6,11 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import threading
 from pathlib import Path
 
 import pytest
+import uvicorn
 
 import s3
 from opforge.ports import free_port
@@ -102,3 +104,19 @@ def ray_cluster(home, env):
         assert "up\n" in job.process.stdout
         job.url = f"http://127.0.0.1:{port}"
         yield job
+
+
+@contextlib.contextmanager
+def replica():
+    """The URL of the endpoint's application in this process, without Ray."""
+    from opforge.serving.app import create_app
+
+    port = free_port()
+    server = uvicorn.Server(uvicorn.Config(create_app(), "127.0.0.1", port, log_config=None))
+    (thread := threading.Thread(target=server.run)).start()
+    try:
+        wait_for(lambda: server.started)
+        yield f"http://127.0.0.1:{port}"
+    finally:
+        server.should_exit = True
+        thread.join()

@@ -15,6 +15,7 @@ import torch
 import xarray
 from scipy.ndimage import gaussian_filter
 
+import opforge
 from opforge.training.config import Recipe
 from opforge.training.loop import fit
 from opforge.training.problem import prepare
@@ -145,3 +146,14 @@ def wait_for(condition, seconds=120):
         assert time.monotonic() < deadline, "timed out"
         time.sleep(0.1)
     return value
+
+
+def register_copy(model, name, bias=0):
+    """A new version, whose predictions are off by `bias` times the targets' spread."""
+    from opforge.registry.models import register
+    from opforge.registry.runs import start_run
+
+    original = model if isinstance(model, opforge.Operator) else opforge.load(model)
+    weights = original.network.state_dict()
+    copy = opforge.Operator(original.spec, weights | {"head.bias": weights["head.bias"] + bias})
+    return register(start_run(name, {}), copy, name)

@@ -4,7 +4,7 @@ data:
   simulate: {equation: burgers, samples: 1000, resolution: 128}
   split: {test: 200}
   augment: false
-model: {width: 32, layers: 4, modes: 16, projection: 128, residual: false}
+model: {backbone: fno, width: 32, layers: 4, modes: 16, projection: 128, residual: false}
 train:
   epochs: 500
   batch_size: 32

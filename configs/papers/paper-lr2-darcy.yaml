@@ -4,7 +4,7 @@ data:
   simulate: {equation: darcy, samples: 1000, resolution: 64}
   split: {test: 200}
   augment: false
-model: {width: 32, layers: 4, modes: 12, projection: 128, residual: false}
+model: {backbone: fno, width: 32, layers: 4, modes: 12, projection: 128, residual: false}
 train:
   epochs: 500
   batch_size: 16

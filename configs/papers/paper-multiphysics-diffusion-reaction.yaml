@@ -4,7 +4,7 @@ data:
   split: {test: 100}
   history: 10
   augment: false
-model: {width: 20, layers: 4, modes: 12, residual: false, predict: frame, standardise_windows: true}
+model: {backbone: fno, width: 20, layers: 4, modes: 12, residual: false, predict: frame, standardise_windows: true}
 train:
   epochs: 100
   batch_size: 2 # half of the paper's 4; the other half buys 3 basic windows each

@@ -61,7 +61,7 @@ all_products = _AllProducts()
 
 
 def _set_precision(name: str) -> str:
-    settings = torch.backends.mkldnn.matmul
+    settings = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
     before, settings.fp32_precision = settings.fp32_precision, name
     return before
 

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import threading
+import time
 from pathlib import Path
 
 import httpx
@@ -13,11 +14,13 @@ import s3fs
 import opforge
 import s3
 import servers
+from load import to_npy
 from opforge.registry.runs import patiently, start_run
 from opforge.registry.store import connect
+from opforge.serving import shelf
 from opforge.workflows import train
 from servers import MLFLOW_PASSWORD, ROOT
-from support import TINY, random_inputs, smoothing_pairs, wait_for
+from support import TINY, random_inputs, register_copy, smoothing_pairs, wait_for
 
 RAY_TOKEN = "ray-secret-5d02be91"
 STORAGE = "s3://cluster-bucket/team"
@@ -127,3 +130,29 @@ def test_a_submitted_job_survives_a_lost_node_and_registers_one_model(services, 
     )
     for secret in (RAY_TOKEN, MLFLOW_PASSWORD, s3.KEYS["AWS_SECRET_ACCESS_KEY"]):
         assert secret.encode() not in everything
+
+
+def test_loaded_models_keep_serving_while_mlflow_and_s3_are_down(services, s3_proxy, tmp_path, monkeypatch):
+    monkeypatch.setattr(shelf, "REFRESH_SECONDS", 0.1)
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+    model = opforge.train(
+        {"data": {"uri": str(smoothing_pairs(tmp_path / "sturdy.npz"))}}, *TINY, "train.epochs=1"
+    ).model_uri
+    register_copy(model, "sturdy", 1)
+    with servers.replica() as url:
+
+        def ask(route):
+            return httpx.post(f"{url}/v2/models/{route}/infer", content=to_npy(random_inputs(1)), timeout=60)
+
+        before = ask("sturdy")
+        services.down.value = s3_proxy.down.value = True
+        try:
+            assert ask("sturdy/versions/2").status_code == 503
+            for route in ("sturdy", "sturdy/versions/1") * 5:
+                time.sleep(0.1)
+                assert (ask(route).status_code, ask(route).content) == (200, before.content)
+            assert httpx.get(f"{url}/v2/models/sturdy").json()["versions"] == ["1"]
+        finally:
+            services.down.value = s3_proxy.down.value = False
+        opforge.promote("sturdy/2", force=True)
+        wait_for(lambda: ask("sturdy").headers["Opforge-Version"] == "2", 30)

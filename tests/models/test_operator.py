@@ -96,9 +96,15 @@ def test_a_saved_operator_is_checked_when_loaded(tmp_path):
     spec = json.loads((tmp_path / "operator.json").read_text())
     for change, message in [
         ({"format_version": 99}, "newer opforge"),
-        ({"weights_sha256": "0"}, "checksum"),
-        ({"model": {"backbone": "os:system"}}, "plug-in"),
+        ({"sha256": spec["sha256"] | {"weights.safetensors": "0"}}, "weights.safetensors is damaged"),
+        ({"task": spec["task"] | {"time_step": 7}}, "operator.json is damaged"),
     ]:
         (tmp_path / "operator.json").write_text(json.dumps(spec | change))
         with pytest.raises(InputError, match=message):
             Operator.load(tmp_path)
+    (tmp_path / "operator.json").write_text(json.dumps(spec, indent=4), "utf-8-sig", newline="\r\n")
+    assert Operator.load(tmp_path).spec == operator.spec
+    operator.spec = operator.spec.model_copy(update={"model": operator.spec.model.replace(backbone="os:system")})
+    operator.save(tmp_path)
+    with pytest.raises(InputError, match="plug-in"):
+        Operator.load(tmp_path)

@@ -19,6 +19,7 @@ class BackboneConfig(Config):
     """The `model` section. A subclass sets `backbone` to its name and adds its own keys."""
 
     LEARNING_RATE: ClassVar[float] = 1e-2
+    OPTIMIZER: ClassVar[str] = "adamw"
 
     backbone: str
     width: int = Field(32, ge=1, le=4096)
@@ -26,6 +27,8 @@ class BackboneConfig(Config):
     projection: int = Field(128, ge=1, le=16384)
     """The width of the head's hidden layer."""
     predict: Annotated[Literal["change", "frame"], Caseless] = "change"
+    transport: bool = False
+    """Whether the change includes the last frame's move along a learned displacement."""
     standardise_windows: bool = False
     """Whether each history is scaled by its own mean and spread, instead of by the training data's."""
 
@@ -46,10 +49,11 @@ def check_size(weights: int) -> None:
 BACKBONES = Catalog[BackboneConfig](
     "backbone",
     {
+        "smooth": "opforge.models.smooth:SmoothFNOConfig",
         "fno": "opforge.models.fno:FNOConfig",
         "ffno": "opforge.models.ffno:FactorisedFNOConfig",
         "transformer": "opforge.models.transformer:TransformerConfig",
     },
-    default="fno",
+    default="smooth",
 )
 AnyBackbone = Annotated[SerializeAsAny[BackboneConfig], BeforeValidator(BACKBONES.select)]

@@ -49,6 +49,7 @@ class FourierConfig(BackboneConfig):
 
 class FNOConfig(FourierConfig):
     DEFAULT_MODES = (16, 12, 6)
+    WALL_PROFILES: ClassVar[bool] = False
 
     backbone: str = "fno"
     residual: bool = True
@@ -57,6 +58,9 @@ class FNOConfig(FourierConfig):
     def resolve(self, grid: Grid) -> Self:
         check_size(self.layers * self.width**2 * math.prod(2 * count for count in self.modes_on(grid)))
         return self.replace(modes=self.modes_on(grid))
+
+    def convolution(self, grid: Grid) -> nn.Module:
+        return SpectralConvolution(self.width, self.modes_on(grid), self.padding_on(grid))
 
     def build(self, task: Task) -> nn.Module:
         return FNO(self, task)
@@ -68,10 +72,9 @@ class FNO(nn.Module):
     def __init__(self, config: FNOConfig, task: Task) -> None:
         super().__init__()
         self.residual = config.residual
-        modes, padding = config.modes_on(task.grid), config.padding_on(task.grid)
-        self.lift = Lift(task, config.width)
+        self.lift = Lift(task, config.width, config.WALL_PROFILES)
         self.pointwise = nn.ModuleList(Pointwise(config.width, config.width) for _ in range(config.layers))
-        self.spectral = nn.ModuleList(SpectralConvolution(config.width, modes, padding) for _ in range(config.layers))
+        self.spectral = nn.ModuleList(config.convolution(task.grid) for _ in range(config.layers))
 
     def forward(self, inputs: Tensor) -> Tensor:
         features = self.lift(inputs)

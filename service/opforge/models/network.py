@@ -11,7 +11,11 @@ from opforge.data.examples import Batch
 from opforge.data.task import Task
 from opforge.models.backbone import BackboneConfig
 from opforge.models.normaliser import Moments, Normaliser
-from opforge.models.pointwise import project
+from opforge.models.pointwise import Pointwise, project
+from opforge.models.transport import displaced
+
+# The fraction of the domain that a unit of displacement stands for, if a step changes a frame completely.
+_REACH = 0.1
 
 # Of the training data's spread: keeps a history at rest from being divided by zero.
 _SMALLEST_WINDOW_SPREAD = 1e-3
@@ -23,6 +27,11 @@ class Head(nn.Linear):
     def __init__(self, model: BackboneConfig, task: Task) -> None:
         super().__init__(model.projection, task.output_channels)
         self.statistics = Normaliser(task.output_channels)
+        self.displacement = None
+        if model.transport and task.state and model.predict == "change":
+            self.displacement = Pointwise(model.width, len(task.grid.axes))
+            for parameter in self.displacement.parameters():
+                parameter.data *= 0.1
 
 
 class Network(nn.Module):
@@ -54,7 +63,10 @@ class Network(nn.Module):
 
     def outputs(self, features: Tensor, inputs: Tensor, head: Head) -> Tensor:
         """The prediction in the head's own normalised units."""
-        return self._masked(project(features, self.neck, head).to(inputs.dtype), inputs)
+        outputs = project(features, self.neck, head).to(inputs.dtype)
+        if head.displacement is not None:
+            outputs = outputs + self._transported(head.displacement(features).to(inputs.dtype), inputs, head)
+        return self._masked(outputs, inputs)
 
     def decode(self, outputs: Tensor, inputs: Tensor, head: Head) -> Tensor:
         origin, unit = self._frame_of_reference(inputs)
@@ -77,6 +89,13 @@ class Network(nn.Module):
         for batch in batches:
             moments.add(self._relative(batch.targets, batch.inputs), self.task.inside(batch.inputs))
         head.statistics.fit(moments)
+
+    def _transported(self, displacement: Tensor, inputs: Tensor, head: Head) -> Tensor:
+        latest, unit = self._frame_of_reference(inputs)
+        # The less a step changes a frame, the less far it can have moved it.
+        reach = _REACH * (head.statistics.scale / self.task.frames(self.inputs.scale)[-1]).max().clamp_max(1)
+        moved = displaced(torch.as_tensor(latest), reach * displacement, self.task.grid.periodic)
+        return (moved - latest) / (unit * head.statistics.scale)
 
     def _masked(self, values: Tensor, inputs: Tensor) -> Tensor:
         inside = self.task.inside(inputs)

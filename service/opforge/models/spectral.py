@@ -14,11 +14,7 @@ _FFT_FROM_MODES = {1: 48, 2: 48, 3: 32}
 
 
 class SpectralConvolution(nn.Module):
-    """Multiplies each kept Fourier mode of a (batch, *grid, channel) field by a complex matrix.
-
-    `padding` is the fraction of zeros that follows each axis. The zeros are never stored: they
-    only lengthen the period of the waves, so the fraction is exact at every resolution.
-    """
+    """With a matrix of its own for each mode."""
 
     def __init__(self, channels: int, modes: Sequence[int], padding: Sequence[float]) -> None:
         super().__init__()
@@ -28,17 +24,24 @@ class SpectralConvolution(nn.Module):
         self.weight = nn.Parameter(torch.randn(shape) / channels)
 
     def forward(self, field: Tensor, add_to: Tensor | None = None) -> Tensor:
-        """The convolution, plus `add_to`, whose memory it may reuse."""
-        # What is made while a graph is traced holds no values, and must not be kept.
-        choose = _transform.__wrapped__ if torch.compiler.is_compiling() else _transform
-        fourier = choose(tuple(field.shape[1:-1]), self.padding, self.modes, computed_type(field), field.device)
-        return fourier.inverse(_mix(fourier.forward(field), self._weight_for(fourier.modes)), add_to)
+        return convolve(field, self.weight, self.padding, add_to)
 
-    def _weight_for(self, modes: tuple[int, ...]) -> Tensor:
-        if modes == self.modes:
-            return self.weight
-        centred = (slice(m - kept, m + kept) for m, kept in zip(self.modes[1:], modes[1:], strict=True))
-        return self.weight[(slice(modes[0]), *centred)]
+
+def convolve(field: Tensor, weight: Tensor, padding: tuple[float, ...], add_to: Tensor | None = None) -> Tensor:
+    """Multiplies each kept Fourier mode of a (batch, *grid, channel) field by a complex matrix.
+
+    `weight` is (*modes, 2, in, out). `padding` is the fraction of zeros that follows each axis. The zeros are never
+    stored: they only lengthen the period of the waves, so the fraction is exact at every resolution.
+    The result is added to `add_to`, whose memory it may reuse.
+    """
+    modes = (weight.shape[0], *(size // 2 for size in weight.shape[1:-3]))
+    # What is made while a graph is traced holds no values, and must not be kept.
+    choose = _transform.__wrapped__ if torch.compiler.is_compiling() else _transform
+    fourier = choose(tuple(field.shape[1:-1]), padding, modes, computed_type(field), field.device)
+    if fourier.modes != modes:  # a coarse grid holds fewer
+        centred = (slice(m - kept, m + kept) for m, kept in zip(modes[1:], fourier.modes[1:], strict=True))
+        weight = weight[(slice(fourier.modes[0]), *centred)]
+    return fourier.inverse(_mix(fourier.forward(field), weight), add_to)
 
 
 def prefers_fft(modes: Sequence[int], periods: Sequence[float]) -> bool:

@@ -16,6 +16,8 @@ class TrainConfig(Config):
 
     epochs: int | None = Field(None, ge=1, le=1_000_000)
     """Of both LR² stages together."""
+    steps: int | None = Field(None, ge=1, le=10**9)
+    """About this many in all. Epochs are added, or cut short, to fit."""
     batch_size: int | None = Field(None, ge=1)
     """Over all workers."""
     optimizer: Annotated[Literal["adamw", "adam", "soap"], Caseless] | None = None

@@ -27,7 +27,8 @@ class Feed:
     def __init__(self, problem: Problem, team: Team) -> None:
         self.problem, self.team, self.recipe = problem, team, problem.recipe
         self.batch_size = self.recipe.train.batch_size or 1
-        self.steps_per_epoch = -(-len(problem.parts["train"]) // self.batch_size)
+        whole_pass, config = -(-len(problem.parts["train"]) // self.batch_size), self.recipe.train
+        self.steps_per_epoch = -(-config.steps // (config.epochs or 1)) if config.steps else whole_pass
         noise = self.recipe.train.input_noise
         self.noise = noise * field_spread(problem.task, statistics_batches(problem.parts["train"])) if noise else None
 
@@ -44,7 +45,7 @@ class Feed:
     def _portions(self, examples: Examples, size: int, key: tuple[int, int], first_step: int) -> Iterator[Portion]:
         rng = np.random.default_rng([*key, self.recipe.seed])
         plan: list[Indices] = []
-        while len(plan) < self.steps_per_epoch:  # a form may have fewer batches than the epoch has steps
+        while len(plan) < self.steps_per_epoch:  # there may be fewer batches than the epoch has steps
             plan += examples.shuffled(size, rng)
         plan = plan[first_step : self.steps_per_epoch]
         shares = [self.team.share(len(indices)) for indices in plan]

@@ -4,6 +4,7 @@ import math
 
 import torch
 
+from opforge.models.spectral import SpectralConvolution
 from opforge.training.config import TrainConfig
 from opforge.training.objective import Objective
 
@@ -12,8 +13,8 @@ _DECAY_PER_SQUARED_LOSS, _MOST_DECAY = 250.0, 2.0
 
 
 def make_optimizer(objective: Objective, config: TrainConfig) -> torch.optim.Optimizer:
-    # Weights with more than two axes, such as an FNO's per mode, are most of a backbone and all of its overfitting.
-    bulk = {parameter for parameter in objective.network.backbone.parameters() if parameter.ndim > 2}
+    # An FNO's weights per mode are most of it, and all of its overfitting.
+    bulk = {layer.weight for layer in objective.modules() if isinstance(layer, SpectralConvolution)}
     groups = [
         {"params": members, "bulk": is_bulk}
         for is_bulk in (True, False)
@@ -22,7 +23,7 @@ def make_optimizer(objective: Objective, config: TrainConfig) -> torch.optim.Opt
     if config.optimizer == "soap":
         from pytorch_optimizer import SOAP
 
-        return SOAP(groups)
+        return SOAP(groups, betas=(0.9, 0.95))
     return (torch.optim.Adam if config.optimizer == "adam" else torch.optim.AdamW)(groups, fused=True)
 
 

@@ -14,15 +14,16 @@ from opforge.data.roles import conform, derive_task
 from opforge.data.splits import Part, split
 from opforge.data.task import Task
 from opforge.errors import InputError
+from opforge.models.backbone import BackboneConfig
 from opforge.models.operator import Operator
 from opforge.physics.grid import format_shape
 from opforge.physics.symmetry import Symmetry
 from opforge.training.config import Recipe, TrainConfig
 from opforge.training.multiphysics import Form
 
-_DEFAULT_STEPS = 3000
+_DEFAULT_STEPS = 4000
 _DEFAULT_EPOCH_RANGE = (4, 300)
-_DEFAULT_BATCH_CELLS, _DEFAULT_BATCH_RANGE = 1 << 16, (4, 16)
+_DEFAULT_BATCH_CELLS, _DEFAULT_BATCH_RANGE = 1 << 15, (4, 16)
 _FINE_TUNING_SLOWDOWN = 5
 _STATISTICS_CELLS, _FEWEST_STATISTICS_EXAMPLES = 1 << 20, 128
 
@@ -75,9 +76,7 @@ def prepare(recipe: Recipe, device: torch.device, initial: Operator | None = Non
     roles = {key: tuple(getattr(task, key)) for key in ("state", "inputs", "targets", "params")}
     resolved = recipe.replace(
         model=model,
-        train=_with_defaults(
-            recipe.train, parts["train"], model.LEARNING_RATE / (_FINE_TUNING_SLOWDOWN if initial else 1)
-        ),
+        train=_with_defaults(recipe.train, parts["train"], model, fine_tuning=initial is not None),
         data=data.replace(**roles, history=task.history or None, periodic=task.grid.periodic),
     )
     return Problem(resolved, task, dataset, parts, forms, choose_symmetries(dataset, task, data), initial)
@@ -108,14 +107,18 @@ def _starts_alike(source: Dataset, held_out: Examples) -> bool:
     return np.array_equal(source.fields[name].read(first, first), held_out.dataset.fields[name].read(first, first))
 
 
-def _with_defaults(config: TrainConfig, examples: Examples, learning_rate: float) -> TrainConfig:
+def _with_defaults(config: TrainConfig, examples: Examples, model: BackboneConfig, fine_tuning: bool) -> TrainConfig:
     grid = examples.task.grid
     batch_size = config.batch_size or int(np.clip(_DEFAULT_BATCH_CELLS // grid.cells, *_DEFAULT_BATCH_RANGE))
     steps = math.ceil(len(examples) / batch_size)
     return config.replace(
         batch_size=batch_size,
-        epochs=config.epochs or int(np.clip(round(_DEFAULT_STEPS / steps), *_DEFAULT_EPOCH_RANGE)),
+        epochs=config.epochs
+        or min(
+            config.steps or math.inf,
+            int(np.clip(round((config.steps or _DEFAULT_STEPS) / steps), *_DEFAULT_EPOCH_RANGE)),
+        ),
         # SOAP's preconditioning pays while the weights are few.
-        optimizer=config.optimizer or ("soap" if len(grid.axes) == 1 else "adamw"),
-        learning_rate=config.learning_rate or learning_rate,
+        optimizer=config.optimizer or ("soap" if len(grid.axes) == 1 else model.OPTIMIZER),
+        learning_rate=config.learning_rate or model.LEARNING_RATE / (_FINE_TUNING_SLOWDOWN if fine_tuning else 1),
     )
