@@ -1,9 +1,9 @@
 """The same FNO in opforge and in its peers, with the same weights."""
 
 import itertools
+from importlib.util import find_spec
 
 import torch
-from neuralop.models import FNO as NeuralOperatorFNO
 from torch import nn
 
 from opforge.data.task import Task
@@ -13,11 +13,15 @@ from opforge.models.network import Network
 from opforge.physics.grid import Grid
 
 
-def our_network(shape, modes, width=32):
+def our_model(modes, width=32):
     """The original FNO's layers, without the residual and the padding that the peers lack."""
+    return FNOConfig(width=width, modes=modes, residual=False, padding=0)
+
+
+def our_network(shape, modes, width=32):
     task = Task(grid=Grid.box(shape, periodic=False), inputs={"a": 1}, targets={"u": 1})
     torch.manual_seed(0)
-    return Network(FNOConfig(width=width, modes=modes, residual=False, padding=0).resolve(task.grid), task)
+    return Network(our_model(modes, width).resolve(task.grid), task)
 
 
 def to_peer_layout(values):
@@ -37,9 +41,11 @@ def complex_weight(layer):
 
 @torch.no_grad()
 def neuraloperator_copy(network):
+    from neuralop.models import FNO
+
     fno = network.backbone
     modes, width = fno.spectral[0].modes, fno.lift.out_features
-    peer = NeuralOperatorFNO(
+    peer = FNO(
         n_modes=(*(2 * count for count in modes[:0:-1]), 2 * modes[0] - 2),
         in_channels=fno.lift.in_features,
         out_channels=1,
@@ -64,6 +70,40 @@ def neuraloperator_copy(network):
         convolution.weight.tensor.copy_(complex_weight(spectral))
         convolution.bias.copy_(linear.bias.view_as(convolution.bias))
         skip.conv.weight.copy_(linear.weight[..., None])
+    return peer
+
+
+@torch.no_grad()
+def physicsnemo_copy(network):
+    from physicsnemo.models.fno import FNO
+
+    fno = network.backbone
+    modes, width = fno.spectral[0].modes[::-1], fno.lift.out_features
+    peer = FNO(
+        fno.lift.in_features,
+        1,
+        decoder_layer_size=network.head.in_features,
+        decoder_activation_fn="gelu",
+        dimension=len(modes),
+        latent_channels=width,
+        num_fno_layers=len(fno.spectral),
+        num_fno_modes=list(modes),
+        padding=0,
+        coord_features=False,
+    )
+    encoder = peer.spec_encoder
+    encoder.lift_network = type(encoder.conv_layers[0])(fno.lift.in_features, width, 1)  # spares it a second layer
+    decoder = [layer for layer in peer.decoder_net.modules() if isinstance(layer, nn.Linear)]
+    pointwise = [encoder.lift_network, *encoder.conv_layers, *decoder]
+    for theirs, ours in zip(pointwise, [fno.lift, *fno.pointwise, network.neck, network.head], strict=True):
+        theirs.weight.copy_(ours.weight.view_as(theirs.weight))
+        theirs.bias.copy_(ours.bias)
+    for convolution, spectral in zip(encoder.spconv_layers, fno.spectral, strict=True):
+        corners = [complex_weight(spectral)]
+        for axis in range(2, 1 + len(modes)):
+            corners = [corner.chunk(2, axis)[half] for half in (1, 0) for corner in corners]
+        for theirs, corner in zip(convolution.parameters(), corners, strict=True):
+            theirs.copy_(torch.view_as_real(corner))
     return peer
 
 
@@ -97,6 +137,12 @@ def _as_convolution(linear):
     convolution = nn.Conv1d(linear.in_features, linear.out_features, 1)
     convolution.load_state_dict({"weight": linear.weight[..., None], "bias": linear.bias})
     return convolution
+
+
+def installed_peers():
+    """By name, what copies one of our networks."""
+    optional = {"neuralop": ("neuraloperator", neuraloperator_copy), "physicsnemo": ("PhysicsNeMo", physicsnemo_copy)}
+    return {"torch.fft": PlainFNO} | dict(peer for module, peer in optional.items() if find_spec(module))
 
 
 def real_parameters(module):

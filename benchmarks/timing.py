@@ -2,6 +2,7 @@
 
 import platform
 import statistics
+import sys
 import time
 from pathlib import Path
 
@@ -29,4 +30,15 @@ def hardware():
     cpuinfo = Path("/proc/cpuinfo")
     lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
     name = next((line.partition(":")[2].strip() for line in lines if line.startswith("model name")), platform.machine())
-    return f"{name}, {torch.get_num_threads()} thread(s), torch {torch.__version__}"
+    gpu = f", {torch.cuda.get_device_name()}" if torch.cuda.is_available() else ""
+    return f"{name}, {torch.get_num_threads()} thread(s){gpu}, torch {torch.__version__}"
+
+
+def run_parts(parts, *arguments):
+    """The functions that the command line names, or else all."""
+    known = {part.__name__: part for part in parts}
+    if unknown := set(sys.argv[1:]) - known.keys():
+        sys.exit(f"There is no part {unknown.pop()!r}. Choose from: {', '.join(known)}.")
+    print(hardware())
+    for name in sys.argv[1:] or known:
+        known[name](*arguments)

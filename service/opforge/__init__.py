@@ -21,6 +21,7 @@ _EXPORTS = {
     "promote": "opforge.workflows.promotion",
     "rollback": "opforge.workflows.promotion",
     "simulate": "opforge.workflows.simulate",
+    "study": "opforge.workflows.study",
     "tune": "opforge.workflows.tune",
     "train": "opforge.workflows.train",
 }

@@ -1,7 +1,7 @@
 """The base of every config: strict about names, lenient about how they are typed."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
@@ -24,6 +24,19 @@ def _listed(value: Any) -> Any:
 def as_list(value: Any) -> Any:
     """Lets a list of sections be typed as a single one."""
     return value if isinstance(value, list | tuple) else [value]
+
+
+def dotted(values: Any, is_leaf: Callable[[Mapping[str, Any]], bool] = lambda _: False) -> Any:
+    """Nested sections as dotted keys. An override such as sweep.lr2.weight=[0,1] arrives nested."""
+    if not isinstance(values, Mapping):
+        return values
+    flat: dict[str, Any] = {}
+    for key, value in values.items():
+        if isinstance(value, Mapping) and value and not is_leaf(value):
+            flat |= {f"{fold(key)}.{inner}": each for inner, each in dotted(value, is_leaf).items()}
+        else:
+            flat[fold(key)] = value
+    return flat
 
 
 Caseless = BeforeValidator(lambda value: fold(value) if isinstance(value, str) else value)

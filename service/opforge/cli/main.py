@@ -19,6 +19,7 @@ app = typer.Typer(
 for command in (
     training.train,
     training.tune,
+    training.study,
     models.evaluate,
     data.simulate,
     data.inspect,

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from opforge.cli.data import Overrides, read_options
-from opforge.cli.output import JsonFlag, emit, headline, table, working
+from opforge.cli.output import JsonFlag, ReportOption, emit, headline, table, working
 from opforge.errors import InputError
 
 ModelArgument = Annotated[str, typer.Argument(help="models:/NAME/VERSION, models:/NAME@ALIAS or a folder.")]
@@ -46,7 +46,7 @@ def evaluate(
     model: ModelArgument,
     overrides: Overrides = None,
     data: Annotated[str | None, typer.Option(metavar="URI", help="By default, the model's own test data.")] = None,
-    out: Annotated[str | None, typer.Option(metavar="FILE.html", help="A copy of the report.")] = None,
+    out: ReportOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Run the evaluation suites and write the report."""

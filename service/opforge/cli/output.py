@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON object, and nothing else, on stdout.")]
+ReportOption = Annotated[str | None, typer.Option(metavar="FILE.html", help="A copy of the report.")]
 
 
 def working() -> contextlib.AbstractContextManager[Any]:

@@ -5,7 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
-from opforge.cli.output import JsonFlag, emit, headline, table, working
+from opforge.cli.output import JsonFlag, ReportOption, emit, headline, table, working
+from opforge.errors import OpforgeError
 
 ConfigArguments = Annotated[
     list[str] | None,
@@ -49,6 +50,26 @@ def tune(
 
         result = tune(settings, resume=resume)
     emit(as_json, asdict(result), table([*result.best.items(), ("best config", result.config), *_rows(result)]))
+
+
+def study(
+    arguments: ConfigArguments = None,
+    data: DataOption = None,
+    test: TestOption = None,
+    name: Annotated[str | None, typer.Option(help="The name of the MLflow experiment.")] = None,
+    resume: ResumeOption = None,
+    out: ReportOption = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Find out whether a method helps, over paired seeds."""
+    with working():
+        settings = _settings(arguments or [], data, test, name)
+        from opforge.workflows.study import study
+
+        result = study(settings, resume=resume, out=out)
+    emit(as_json, asdict(result), [*result.verdicts, *table([("report", result.report), ("run", result.run_id)])])
+    if result.failures:
+        raise OpforgeError("\n".join([*result.failures, f"`opforge study --resume {result.run_id}` repeats these."]))
 
 
 def _rows(result: Any) -> list[tuple[str, Any]]:

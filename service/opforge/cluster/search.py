@@ -4,7 +4,7 @@ from typing import Any, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from opforge.config import Config, fold
+from opforge.config import Config, dotted, fold
 
 _NO_PART_OF_A_TRIAL = ("name", "init", "trust", "cluster", "checkpoint", "search")
 # The other keys of `data` change the samples or the fields that trials are scored on.
@@ -67,18 +67,10 @@ class SearchConfig(Config):
     @field_validator("space", mode="before")
     @classmethod
     def _dotted(cls, space: Any) -> Any:
-        """An override such as search.space.lr2.weight=[0,1] arrives as nested sections."""
         if not isinstance(space, dict):
             return space
-        flat: dict[str, Any] = {}
-        for key, value in space.items():
-            is_section = isinstance(value, dict) and value and not {*map(fold, value)} <= Dimension.model_fields.keys()
-            flat |= (
-                {f"{fold(key)}.{inner}": v for inner, v in cls._dotted(value).items()}
-                if is_section
-                else {fold(key): value}
-            )
-        if fixed := [key for key in flat if not _is_searchable(key)]:
+        flat = dotted(space, lambda value: {*map(fold, value)} <= Dimension.model_fields.keys())
+        if fixed := [key for key in flat if not is_searchable(key)]:
             raise ValueError(f"'{fixed[0]}' cannot be searched: trials must be scored on the same data")
         return flat
 
@@ -86,6 +78,6 @@ class SearchConfig(Config):
         return {key: dimension.value(sampled[key]) for key, dimension in self.space.items()}
 
 
-def _is_searchable(key: str) -> bool:
+def is_searchable(key: str) -> bool:
     section, _, rest = key.partition(".")
     return rest in _OF_DATA if section == "data" else section not in _NO_PART_OF_A_TRIAL

@@ -18,6 +18,7 @@ from opforge.cluster.search import Dimension, SearchConfig
 from opforge.cluster.session import Session, ray_filesystem
 from opforge.storage import locate
 from opforge.training.config import Recipe
+from opforge.training.reporter import Silent
 
 Sampled = dict[str, Any]
 SCORE = "score"
@@ -41,14 +42,11 @@ class Observer(Protocol):
     def ended(self, trial: str, error: str | None) -> None: ...
 
 
-class TuneReporter:
+class TuneReporter(Silent):
     def __init__(self, recipe: Recipe) -> None:
         self.epochs = recipe.train.epochs or 1
         self.boundary = math.ceil(recipe.lr2.stage1_fraction * self.epochs)
         self.best = math.inf
-
-    def progress(self, fraction: float, status: str) -> None:
-        pass
 
     def epoch(self, number: int, metrics: dict[str, float]) -> None:
         self.best = min(self.best, metrics["val_rel_l2"])

@@ -1,6 +1,8 @@
 """The findings as one self-contained HTML page."""
 
 import base64
+from collections.abc import Iterable
+from typing import Any
 
 from jinja2 import Environment, PackageLoader
 
@@ -39,12 +41,19 @@ def draw_figures(findings: Findings) -> dict[str, tuple[str, bytes]]:
 
 
 def render_report(title: str, findings: Findings, figures: dict[str, tuple[str, bytes]]) -> str:
-    template = Environment(loader=PackageLoader("opforge.evaluation", "."), autoescape=True).get_template("report.html")
     comparisons = findings.comparisons()
-    return template.render(
-        title=title,
-        findings=findings,
-        comparisons=comparisons,
-        rivals=list(dict.fromkeys(name for errors in comparisons.values() for name in errors)),
-        figures=[(caption, base64.b64encode(content).decode()) for caption, content in figures.values()],
+    rivals = list(dict.fromkeys(name for errors in comparisons.values() for name in errors))
+    return render_page(
+        "report.html", title, figures.values(), findings=findings, comparisons=comparisons, rivals=rivals
     )
+
+
+def render_page(template: str, title: str, figures: Iterable[tuple[str, bytes]], **values: Any) -> str:
+    environment = Environment(loader=PackageLoader("opforge.evaluation", "."), autoescape=True)
+    environment.filters["number"] = _number
+    encoded = [(caption, base64.b64encode(content).decode()) for caption, content in figures]
+    return environment.get_template(template).render(title=title, figures=encoded, **values)
+
+
+def _number(value: float | None) -> str:
+    return "–" if value is None else f"{value:,.0f}" if 1e3 <= value < 1e12 else f"{value:.3g}"

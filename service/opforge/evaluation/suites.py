@@ -46,18 +46,23 @@ class Latents:
     colour: NDArray[np.floating]
 
 
-@torch.inference_mode()
-def analyse_latents(operator: Operator, stage1: dict[str, Tensor], examples: Examples, colour: str | None) -> Latents:
-    """With the network and the encoders as they were at the end of stage 1."""
-    from sklearn.manifold import TSNE
-
+def stage1_modules(operator: Operator, stage1: dict[str, Tensor]) -> tuple[Network, Encoders]:
     task, model = operator.task, operator.spec.model
     latent_size = len(stage1["encoders.from_features.2.bias"])
     encoders = Encoders(LR2Config(latent_size=latent_size), model.width, task.output_channels, len(task.grid.axes))
     network = Network(model, task)
     for prefix, module in {"network.": network, "encoders.": encoders}.items():
         module.load_state_dict({key.removeprefix(prefix): v for key, v in stage1.items() if key.startswith(prefix)})
-        module.to(examples.device).eval()
+        module.to(operator.device).eval()
+    return network, encoders
+
+
+@torch.inference_mode()
+def analyse_latents(
+    operator: Operator, stage1: dict[str, Tensor], examples: Examples, colour: str | None, embed: bool
+) -> Latents:
+    """With the network and the encoders as they were at the end of stage 1."""
+    network, encoders = stage1_modules(operator, stage1)
     chosen, batches, sizes = examples.spread(_MOST_EXAMPLES), [], []
     for batch in examples.sweep(chosen):
         batches.append(
@@ -70,7 +75,9 @@ def analyse_latents(operator: Operator, stage1: dict[str, Tensor], examples: Exa
         params[colour][examples.part.samples[chosen // examples.windows]] if colour else torch.cat(sizes).cpu().numpy()
     )
     embedding = None
-    if len(codes) > 2:
+    if embed and len(codes) > 2:
+        from sklearn.manifold import TSNE
+
         tsne = TSNE(perplexity=min(30, len(codes) / 2), metric="cosine", random_state=0)
         embedding = tsne.fit_transform(codes.flatten(0, 1).numpy()).reshape(-1, 2, 2)
     return Latents(alignment(*codes.unbind(1)), embedding, colour or "mean |target|", values)

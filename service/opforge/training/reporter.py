@@ -9,3 +9,11 @@ class Reporter(Protocol):
 
     def epoch(self, number: int, metrics: dict[str, float]) -> None:
         """Called on every worker with the same metrics. Epochs count from 1."""
+
+
+class Silent:
+    def progress(self, fraction: float, status: str) -> None:
+        pass
+
+    def epoch(self, number: int, metrics: dict[str, float]) -> None:
+        pass

@@ -41,6 +41,10 @@ class RunConfig(Recipe):
                 raise ValueError(f"{redact(uri)} holds a secret, and configs are logged. Pass it in the environment.")
         return self
 
+    def without(self, section: str) -> "RunConfig":
+        """The plain config beneath a search or a study."""
+        return RunConfig.parse({key: value for key, value in self if key != section})
+
     @property
     def model_name(self) -> str:
         if self.name:

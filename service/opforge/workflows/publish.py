@@ -17,6 +17,7 @@ from opforge.models.operator import FORMAT_VERSION, Operator, OperatorSpec
 from opforge.models.trust import Trust
 from opforge.registry.models import register
 from opforge.registry.runs import Run
+from opforge.storage import Uri
 from opforge.training.loop import Trained
 from opforge.training.problem import Problem
 
@@ -43,9 +44,14 @@ def origin(problem: Problem) -> dict[str, str]:
     }
 
 
-def check_same_data(run: Run, problem: Problem) -> None:
+def check_report_name(out: Uri | None) -> None:
+    if out is not None and not str(out).lower().endswith((".html", ".htm")):
+        raise InputError(f"Cannot write {out}: the report's name must end in .html.")
+
+
+def check_same_data(run: Run, now: Mapping[str, str]) -> None:
     tags = run.tags
-    if any(tags[key] != value for key, value in origin(problem).items() if key.endswith("fingerprint")):
+    if any(tags[key] != value for key, value in now.items() if key.endswith("fingerprint")):
         raise InputError(f"The data has changed since run {run.id} started, so it cannot resume. Start a new run.")
 
 
@@ -87,15 +93,20 @@ def _calibrated(operator: Operator, problem: Problem, config: TrustConfig) -> tu
     return trust, {"error_bound": trust.error_bound} | ({"rollout_horizon": trust.horizon} if operator.history else {})
 
 
-def log_findings(run: Run, title: str, findings: Findings) -> bytes:
-    """Gives the report."""
+def written_up(title: str, findings: Findings) -> dict[str, bytes]:
+    """The report and its figures, by file name."""
     figures = draw_figures(findings)
     report = render_report(title, findings, figures).encode()
-    run.log_files({REPORT_FILE: report} | {f"figures/{name}.png": content for name, (_, content) in figures.items()})
+    return {REPORT_FILE: report} | {f"figures/{name}.png": content for name, (_, content) in figures.items()}
+
+
+def log_findings(run: Run, title: str, findings: Findings) -> bytes:
+    """Gives the report."""
+    run.log_files(files := written_up(title, findings))
     run.log_metrics(findings.metrics())
     for who, errors in findings.rollouts.errors.items():
         key = "rollout_rel_l2" if who == "model" else f"baseline/{who}/rollout_rel_l2"
         run.log_curves({step: {key: error} for step, error in enumerate(errors, 1)})
     for loss in findings.losses():
         say(loss)
-    return report
+    return files[REPORT_FILE]

@@ -3,7 +3,9 @@
 import json
 import math
 import time
-from typing import TypeVar
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
 
 from opforge.cluster.config import ClusterConfig
 from opforge.data.dataset import Dataset
@@ -16,6 +18,7 @@ from opforge.runtime import best_device, keep_freed_memory
 from opforge.storage import absolute, locate, reaching, storage_uri, write_atomically
 from opforge.training.config import Recipe
 from opforge.training.multiphysics import Form, split_budget
+from opforge.workflows.settings import set_key
 from opforge.workflows.simulate import run_simulation
 
 AnyRecipe = TypeVar("AnyRecipe", bound=Recipe)
@@ -35,6 +38,20 @@ def freeze(recipe: AnyRecipe) -> AnyRecipe:
     return recipe.replace(data=data, multiphysics=multiphysics)
 
 
+def varied(base: AnyRecipe, changes: Mapping[str, Any]) -> AnyRecipe:
+    """A frozen copy with these dotted keys changed."""
+    settings = base.model_dump()
+    if not any(
+        key.startswith("data.simulate") for key in changes
+    ):  # an equation defined in Python has no name to parse
+        settings["data"]["simulate"] = base.data.simulate
+    if "model.backbone" in changes:  # the keys of one backbone mean nothing to another
+        settings["model"] = base.model.model_dump(exclude_defaults=True)
+    for key, value in changes.items():
+        set_key(settings, key, value)
+    return freeze(base.parse(settings))
+
+
 def materialise(
     recipe: AnyRecipe, cluster: ClusterConfig, *, with_forms: bool = True, any_ratio: bool = False, here: bool = False
 ) -> AnyRecipe:
@@ -43,6 +60,29 @@ def materialise(
     `any_ratio` simulates enough for every way to divide the budget, so that the trials of a search share
     their data. Each uses the first samples, which are the ones that it would have simulated itself.
     """
+    return _with_uris(recipe, lambda equation: simulated(equation, cluster, here).uri, with_forms, any_ratio)
+
+
+def materialise_together(recipes: Sequence[AnyRecipe], cluster: ClusterConfig) -> list[AnyRecipe]:
+    """Recipes that differ in their sample counts use the first samples of one simulation."""
+    most = Counter[str]()
+
+    def note(equation: Equation) -> str:
+        kind = cache_name(equation.replace(samples=1))
+        most[kind] = max(most[kind], equation.samples)
+        return kind
+
+    def simulate(equation: Equation) -> str:
+        return simulated(equation.replace(samples=most[note(equation)]), cluster).uri
+
+    for recipe in recipes:
+        _with_uris(recipe, note)
+    return [_with_uris(recipe, simulate) for recipe in recipes]
+
+
+def _with_uris(
+    recipe: AnyRecipe, uri_of: Callable[[Equation], str], with_forms: bool = True, any_ratio: bool = False
+) -> AnyRecipe:
     equation, multiphysics, data = recipe.data.simulate, recipe.multiphysics, recipe.data
     if equation is None:
         return recipe if with_forms else recipe.replace(multiphysics=None)
@@ -53,15 +93,13 @@ def materialise(
             count = max(form.samples or 1, math.ceil(any_ratio * budget * (form.cost or 1)))
             # Another seed, so that no form starts from the initial state of a held-out sample.
             cheap = _cheaper(equation, form).replace(samples=count, seed=equation.seed + (number + 1 << 32))
-            forms[number] = form.replace(uri=simulated(cheap, cluster, here).uri)
+            forms[number] = form.replace(uri=uri_of(cheap))
     # Held-out samples are extra and come first, so they are the same however the budget is divided.
     split = with_held_out_counts(recipe).data.split
     total = (int(budget) if any_ratio else full) + sum(held_out_counts(split, 0, data.test is None).values())
     split = split.replace(train=min(full, data.split.train or full), shuffle=False)
     return recipe.replace(
-        data=data.replace(
-            uri=simulated(equation.replace(samples=total), cluster, here).uri, simulate=None, split=split
-        ),
+        data=data.replace(uri=uri_of(equation.replace(samples=total)), simulate=None, split=split),
         multiphysics=multiphysics.replace(forms=forms) if multiphysics and forms and with_forms else None,
     )
 

@@ -40,7 +40,7 @@ def train(config: Source = None, *overrides: str, resume: str | None = None) -> 
         )
         run.log_tags({"checkpoints": storage_uri("checkpoints", run.id)})
         run.log_config(resolved)
-    check_same_data(run, problem)
+    check_same_data(run, origin(problem))
     checkpoints = Checkpoints(run.tags["checkpoints"], asked.checkpoint, problem.dataset.fingerprint)
     say(f"Run {run.id}. If it is stopped, continue it with `opforge train --resume {run.id}`.")
     with run.running(), progress(f"Training {asked.name}") as show:

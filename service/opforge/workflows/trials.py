@@ -1,7 +1,6 @@
 """One trial of a search, as it runs on a worker. It does not talk to MLflow."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,15 +8,11 @@ from opforge.cluster.search import SearchConfig
 from opforge.cluster.tune import SCORE, Sampled, TuneReporter
 from opforge.errors import OpforgeError
 from opforge.models.operator import Operator
-from opforge.runtime import best_device
 from opforge.storage import write_atomically
 from opforge.training.checkpoints import Checkpoints, serialise
-from opforge.training.loop import fit
-from opforge.training.problem import prepare
-from opforge.training.team import Team
 from opforge.workflows.config import RunConfig
-from opforge.workflows.settings import set_key
-from opforge.workflows.sources import freeze, materialise
+from opforge.workflows.sources import materialise, varied
+from opforge.workflows.worker import fit_on_worker, open_on_worker
 
 
 @dataclass(frozen=True)
@@ -26,19 +21,6 @@ class Trials:
     search: SearchConfig
     folder: str
     initial: Operator | None
-
-    def configured(self, changes: Mapping[str, Any]) -> RunConfig:
-        settings = self.base.model_dump()
-        settings["data"]["simulate"] = settings["data"]["simulate"] and (
-            settings["data"]["simulate"]
-            if any(key.startswith("data.simulate") for key in changes)
-            else self.base.data.simulate
-        )
-        if "model.backbone" in changes:  # the keys of one backbone mean nothing to another
-            settings["model"] = self.base.model.model_dump(exclude_defaults=True)
-        for key, value in changes.items():
-            set_key(settings, key, value)
-        return freeze(RunConfig.parse(settings))
 
     def with_data(self, config: RunConfig, here: bool = True) -> RunConfig:
         shared = any(key.startswith("multiphysics") for key in self.search.space)
@@ -49,16 +31,10 @@ class Trials:
 
     def __call__(self, sampled: Sampled, trial: str) -> dict[str, Any]:
         try:
-            config = self.with_data(self.configured(self.search.settings(sampled)))
-            problem = prepare(config, best_device(config.cluster.workers == 1 and config.cluster.gpu), self.initial)
-            reporter = TuneReporter(problem.recipe)
-            if config.cluster.workers == 1:
-                trained = fit(problem, reporter, Team())
-            else:
-                from opforge.cluster.train import fit_on_ray
-
-                checkpoints = Checkpoints(f"{self.folder}/{trial}", config.checkpoint, problem.dataset.fingerprint)
-                trained = fit_on_ray(problem.recipe, self.initial, config.cluster, reporter, checkpoints)
+            config = self.with_data(varied(self.base, self.search.settings(sampled)))
+            problem = open_on_worker(config, self.initial)
+            checkpoints = Checkpoints(f"{self.folder}/{trial}", config.checkpoint, problem.dataset.fingerprint)
+            trained = fit_on_worker(problem, config.cluster, TuneReporter(problem.recipe), checkpoints)
         except OpforgeError as error:
             return {SCORE: math.inf, "failure": str(error)}
         write_atomically(self.weights_uri(trial), serialise(vars(trained), {}))

@@ -24,7 +24,7 @@ from opforge.workflows.config import RunConfig
 from opforge.workflows.ledger import Ledger, Outcome
 from opforge.workflows.publish import TrainResult, check_same_data, origin, publish
 from opforge.workflows.settings import Source
-from opforge.workflows.sources import with_held_out_counts
+from opforge.workflows.sources import varied, with_held_out_counts
 from opforge.workflows.starting import settle
 from opforge.workflows.train import open_problem, repeatable
 from opforge.workflows.trials import Trials
@@ -47,13 +47,13 @@ class TuneResult(TrainResult):
 def tune(config: Source = None, *overrides: str, resume: str | None = None) -> TuneResult:
     """As `train`, for a config with a `search` section. A resumed search keeps its ended trials."""
     asked, initial, parent = settle("tune", TuneConfig, config, overrides, resume)
-    base, search = with_held_out_counts(RunConfig.parse({key: v for key, v in asked if key != "search"})), asked.search
+    base, search = with_held_out_counts(asked.without("search")), asked.search
     problem = _check_and_simulate(Trials(base, search, "", initial))
     if parent is None:
         parent = start_run(base.model_name, origin(problem) | {"kind": "tune"})
         parent.log_tags({"trials": storage_uri("searches", parent.id)})
         parent.log_config(asked.model_dump(mode="json"))
-    check_same_data(parent, problem)
+    check_same_data(parent, origin(problem))
     say(f"Search {parent.id}. If it is stopped, continue it with `opforge tune --resume {parent.id}`.")
     trials = Trials(base, search, parent.tags["trials"], initial)
 
@@ -74,17 +74,18 @@ def _check_and_simulate(trials: Trials) -> Problem:
     for key, dimension in trials.search.space.items():
         for value in dimension.extremes():
             try:
-                config = trials.configured({key: value})
+                config = varied(trials.base, {key: value})
                 if key.startswith(("multiphysics.ratio", "data.simulate")) and dimension.choices:
                     trials.with_data(config, here=False)
             except InputError as error:
                 raise InputError(f"search.space, with {key}={value}: {error}") from None
-    some = trials.configured(
+    some = varied(
+        trials.base,
         {
             key: dimension.extremes()[-1]
             for key, dimension in trials.search.space.items()
             if key.startswith("multiphysics")
-        }
+        },
     )
     problem = prepare(trials.with_data(some, here=False), torch.device("cpu"), trials.initial)
     for examples in problem.parts.values():
@@ -99,7 +100,7 @@ def _publish_best(parent: Run, trials: Trials, outcomes: list[Outcome]) -> TuneR
         raise OpforgeError(f"No trial finished. {next((each.error for each in outcomes if each.error), '')}")
     best = min(complete, key=lambda outcome: outcome.score)
     settings = trials.search.settings(best.sampled)
-    config = trials.configured(settings)
+    config = varied(trials.base, settings)
     problem = open_problem(trials.with_data(config), trials.initial)
     filesystem, path = locate(trials.weights_uri(best.trial))
     resolved = repeatable(problem, config)

@@ -1,0 +1,7 @@
+"""`opforge study`, as an entry script for `ray job submit`."""
+
+import sys
+
+from opforge.cli.main import main
+
+main(["study", *sys.argv[1:]])
