@@ -12,7 +12,6 @@ from neuralop.data.transforms.data_processors import DefaultDataProcessor
 from neuralop.data.transforms.normalizers import UnitGaussianNormalizer
 from neuralop.models import FNO
 from neuralop.training import AdamW
-from processes import scratch_home
 from torch.utils.data import DataLoader
 
 import opforge
@@ -22,6 +21,7 @@ from opforge.workflows.config import RunConfig
 from opforge.workflows.settings import load_settings
 from opforge.workflows.sources import materialise
 from opforge.workflows.train import open_problem
+from processes import scratch_home
 from timing import run_parts
 
 EPOCHS = 20

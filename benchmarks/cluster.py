@@ -3,32 +3,20 @@
 Usage: python benchmarks/cluster.py [scaling] [trials] [kills]
 """
 
-import json
-import os
 import random
 import re
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
 
 from opforge.registry.store import connect
-from timing import hardware
+from processes import OPFORGE, run_json, scratch_home
+from timing import run_parts
 
 TINY = ["model.width=8", "model.layers=2", "model.modes=4", "model.projection=16"]
-
-
-def command(*arguments):
-    return [sys.executable, "-m", "opforge", *map(str, arguments), "--json"]
-
-
-def run(*arguments, env=None):
-    return json.loads(
-        subprocess.check_output(command(*arguments), env=os.environ | (env or {}), stderr=subprocess.DEVNULL)
-    )
 
 
 def pairs(folder, samples, size):
@@ -39,12 +27,12 @@ def pairs(folder, samples, size):
 
 def scaling(folder):
     """From the end of the first epoch on, when the workers have warmed up."""
-    data = ["--data", pairs(folder, 660, 64), "data.split={validation: 10, test: 10}", "train.epochs=4"]
+    data = ["--data", pairs(folder, 660, 64), "data.split={validation: 10, test: 10, calibration: 0}", "train.epochs=4"]
     for batch in (16, 64):
         rates = []
         for workers in (1, 2):
             settings = [f"train.batch_size={batch}", f"cluster.workers={workers}", "cluster.cpus_per_worker=1"]
-            run_id = run("train", *data, *settings, env={"OMP_NUM_THREADS": "1"})["run_id"]
+            run_id = run_json("train", *data, *settings, env={"OMP_NUM_THREADS": "1"})["run_id"]
             ends = sorted(point.timestamp / 1e3 for point in connect().get_metric_history(run_id, "train_loss"))
             rates.append(640 * (len(ends) - 1) / (ends[-1] - ends[0]))
         one, two = rates
@@ -64,22 +52,22 @@ def trials(folder):
     seconds = {}
     for count in (2, 32):
         started = time.perf_counter()
-        run("tune", *search, f"search.trials={count}")
+        run_json("tune", *search, f"search.trials={count}")
         seconds[count] = time.perf_counter() - started
     print(f"{(seconds[32] - seconds[2]) / 30:.2f} s for each further trial; {seconds[2]:.0f} s for a search of two")
 
 
 def kills(folder, count=20):
     start = ["train", "--data", pairs(folder, 200, 12), *TINY, "train.epochs=500", "checkpoint.seconds=0.05"]
-    straight, arguments, rng = run(*start), start, random.Random(0)
+    straight, arguments, rng = run_json(*start), start, random.Random(0)
     for _ in range(count):
-        with subprocess.Popen(command(*arguments), stderr=subprocess.PIPE, text=True) as process:
+        with subprocess.Popen([*OPFORGE, *map(str, arguments)], stderr=subprocess.PIPE, text=True) as process:
             run_id = next(found[1] for line in process.stderr if (found := re.match(r"Run (\w+)\.", line)))
             time.sleep(rng.uniform(0, 1.5))
             assert process.poll() is None, "the run ended before it could be killed"
             process.kill()
         arguments = ["train", "--resume", run_id]
-    resumed = run(*arguments)
+    resumed = run_json(*arguments)
     weights = [
         Path(each["report"]).with_name("model").joinpath("data/operator/weights.safetensors").read_bytes()
         for each in (straight, resumed)
@@ -89,9 +77,5 @@ def kills(folder, count=20):
 
 
 if __name__ == "__main__":
-    print(hardware())
-    with tempfile.TemporaryDirectory() as folder:
-        os.environ["OPFORGE_HOME"] = folder
-        run("models", "list")  # creates the database, which the first measurement should not pay for
-        for part in sys.argv[1:] or ["scaling", "trials", "kills"]:
-            {"scaling": scaling, "trials": trials, "kills": kills}[part](folder)
+    with scratch_home() as home:
+        run_parts([scaling, trials, kills], home)

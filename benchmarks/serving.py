@@ -13,13 +13,13 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from processes import Job, running_endpoint, scratch_home
 
 import opforge
 from load import NPY, from_npy, replicas, send, to_npy
 from opforge.ports import free_port
 from opforge.registry.store import tracking_uri
 from peers import our_model
+from processes import Job, running_endpoint, scratch_home
 from s3 import wait_for_http
 from timing import run_parts
 

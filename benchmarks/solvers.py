@@ -17,7 +17,7 @@ from opforge.physics.sampling import solve_samples
 from opforge.physics.staggered import StaggeredBox
 from opforge.runtime import keep_freed_memory
 from scipy_reference import rk45
-from timing import hardware, interleaved
+from timing import interleaved, run_parts
 
 CPU = torch.device("cpu")
 FLOW_STEPS = 5
@@ -149,6 +149,4 @@ def memory():
 if __name__ == "__main__":
     torch.set_num_threads(1)
     keep_freed_memory()
-    print(hardware())
-    for part in sys.argv[1:] or ["reaction", "flows", "costs", "memory"]:
-        {"reaction": reaction, "flows": flows, "costs": costs, "memory": memory}[part]()
+    run_parts([reaction, flows, costs, memory])

@@ -21,7 +21,7 @@ from opforge.training.config import Recipe
 from opforge.training.loop import fit
 from opforge.training.problem import prepare
 from opforge.training.team import Team
-from timing import hardware
+from timing import run_parts
 
 SAMPLE_BYTES = 2 * 4 * 64 * 64
 
@@ -136,10 +136,8 @@ def memory(folder, proxy):
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    print(hardware())
     with s3.seaweedfs() as port, s3.Proxy(port) as proxy, tempfile.TemporaryDirectory() as folder:
         os.environ.update(s3.environment(proxy.port), OPFORGE_HOME=folder)
         s3fs.S3FileSystem().mkdir(s3.BUCKET)
         proxy.delay.value = 0.02
-        for part in sys.argv[1:] or ["epochs", "reads", "memory"]:
-            {"epochs": epochs, "reads": reads, "memory": memory}[part](folder, proxy)
+        run_parts([epochs, reads, memory], folder, proxy)

@@ -6,7 +6,6 @@ Usage: python benchmarks/trust.py [burgers] [darcy] [poisson]
 import numpy as np
 import safetensors.torch
 import torch
-from processes import scratch_home
 from sklearn.metrics import roc_auc_score
 from torch.nn.functional import cosine_similarity
 
@@ -19,6 +18,7 @@ from opforge.physics.resampling import resample_grid
 from opforge.registry.runs import find_run
 from opforge.workflows.held_out import whole
 from opforge.workflows.publish import STAGE1_FILE
+from processes import scratch_home
 from timing import interleaved, run_parts
 
 FRESH, SHIFTED = 1000, 128

@@ -1,16 +1,8 @@
 """Helpers that several test modules share."""
 
-import contextlib
-import json
-import os
 import signal
-import subprocess
-import sys
-import time
-import uuid
 
 import numpy as np
-import psutil
 import torch
 import xarray
 from scipy.ndimage import gaussian_filter
@@ -19,12 +11,12 @@ import opforge
 from opforge.training.config import Recipe
 from opforge.training.loop import fit
 from opforge.training.problem import prepare
+from opforge.training.reporter import Silent
 from opforge.training.team import Team
 from opforge.workflows.settings import load_settings
 from opforge.workflows.sources import freeze
 
 TINY = ("model.width=8", "model.layers=2", "model.modes=4", "model.projection=16")
-OPFORGE = (sys.executable, "-m", "opforge")
 
 
 def smooth(x):
@@ -52,12 +44,9 @@ def waves(path, samples=30, frames=20, grid=(24,), speed=0.4, damping=0.01, seed
     return path
 
 
-class Recorder:
+class Recorder(Silent):
     def __init__(self):
         self.epochs = {}
-
-    def progress(self, fraction, status):
-        pass
 
     def epoch(self, number, metrics):
         self.epochs[number] = metrics
@@ -85,67 +74,6 @@ def run_cli(capsys, *arguments):
         return stop.code, *capsys.readouterr()
     finally:
         signal.signal(signal.SIGTERM, on_terminate)
-
-
-def run_json(*arguments, env=None):
-    """The result of the command, run in a new process."""
-    command = [*OPFORGE, *map(str, arguments), "--json"]
-    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | (env or {}))
-    assert done.returncode == 0, done.stderr
-    return json.loads(done.stdout)
-
-
-class Job:
-    """A command in a process group of its own. Whatever it starts carries its mark."""
-
-    def __init__(self, command, env=None, **options):
-        self.mark = uuid.uuid4().hex
-        self.process = subprocess.Popen(
-            list(map(str, command)),
-            env=os.environ | {"OPFORGE_TEST_MARK": self.mark} | (env or {}),
-            text=True,
-            start_new_session=True,
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-            **{"stdout": subprocess.PIPE} | options,
-        )
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
-        for process in self.members():
-            with contextlib.suppress(psutil.Error):
-                process.kill()
-        self.process.__exit__(None, None, None)
-
-    def members(self):
-        found = []
-        for process in psutil.process_iter():
-            with contextlib.suppress(psutil.Error, OSError):
-                # Ray's workers overwrite their environment with their title, but keep their session.
-                ours = os.getsid(process.pid) == self.process.pid
-                if (ours or process.environ().get("OPFORGE_TEST_MARK") == self.mark) and process.status() != "zombie":
-                    found.append(process)
-        return found
-
-    def listeners(self):
-        addresses = set()
-        for process in self.members():
-            with contextlib.suppress(psutil.Error):
-                addresses |= {link.laddr.ip for link in process.net_connections() if link.status == "LISTEN"}
-        return {address.removeprefix("::ffff:") for address in addresses}
-
-    def press_ctrl_c(self):
-        os.killpg(self.process.pid, signal.SIGINT)
-        return self.process.wait(60)
-
-
-def wait_for(condition, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "timed out"
-        time.sleep(0.1)
-    return value
 
 
 def register_copy(model, name, bias=0):

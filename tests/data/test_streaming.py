@@ -19,7 +19,8 @@ from opforge.data.streaming import shuffled_in_lanes
 from opforge.ports import free_port
 from opforge.training.loop import fit
 from opforge.training.team import Team
-from support import OPFORGE, TINY, Recorder, fit_here, problem_for, random_inputs, smooth
+from processes import OPFORGE
+from support import TINY, Recorder, fit_here, problem_for, random_inputs, smooth
 from writing import save_hdf5, values
 
 

@@ -19,8 +19,9 @@ from opforge.registry.runs import patiently, start_run
 from opforge.registry.store import connect
 from opforge.serving import shelf
 from opforge.workflows import train
-from servers import MLFLOW_PASSWORD, ROOT
-from support import TINY, random_inputs, register_copy, smoothing_pairs, wait_for
+from processes import wait_for
+from services import MLFLOW_PASSWORD, ROOT, mlflow_server, ray_cluster, submit
+from support import TINY, random_inputs, register_copy, smoothing_pairs
 
 RAY_TOKEN = "ray-secret-5d02be91"
 STORAGE = "s3://cluster-bucket/team"
@@ -30,7 +31,7 @@ STORAGE = "s3://cluster-bucket/team"
 def services(s3_proxy):
     for expected in ("was created", "exists"):
         assert expected in subprocess.check_output([sys.executable, ROOT / "infra/setup_bucket.py", STORAGE], text=True)
-    with servers.mlflow_server(STORAGE) as port, s3.Proxy(port) as proxy, pytest.MonkeyPatch.context() as patch:
+    with mlflow_server(STORAGE) as port, s3.Proxy(port) as proxy, pytest.MonkeyPatch.context() as patch:
         patch.setenv("OPFORGE_STORAGE", STORAGE)
         patch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{proxy.port}")
         patch.setenv("MLFLOW_TRACKING_USERNAME", "admin")
@@ -91,28 +92,23 @@ def test_a_submitted_job_survives_a_lost_node_and_registers_one_model(services, 
     # The laptop has the token, and none of the cluster's other settings.
     laptop = {name: "" for name in os.environ if name.startswith(("AWS_", "MLFLOW_", "OPFORGE_STORAGE"))}
     laptop = {name: value for name, value in os.environ.items() if name not in laptop} | {"RAY_AUTH_TOKEN": RAY_TOKEN}
-    with servers.ray_cluster(tmp_path, {"RAY_AUTH_TOKEN": RAY_TOKEN}) as cluster:
+    with ray_cluster(tmp_path, {"RAY_AUTH_TOKEN": RAY_TOKEN}) as cluster:
 
-        def submit(*settings):
-            line = [Path(sys.executable).with_name("ray"), "job", "submit", "--address", cluster.url]
-            line += ["--runtime-env", "jobs/runtime-env.yaml", "--", "python", "jobs/train.py"]
-            line += ["--data", f"{STORAGE}/pairs.npz", *TINY, *settings]
-            return subprocess.run(
-                line, cwd=ROOT, env=laptop, text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
-            )
+        def train_job(*settings):
+            return submit(cluster, "train", "--data", f"{STORAGE}/pairs.npz", *TINY, *settings, env=laptop)
 
         def kill_a_node_in_mid_epoch():
             wait_for(lambda: [name for name in stored("checkpoints/*/*.safetensors") if in_mid_epoch(name)], 200)
             print("kill", file=cluster.process.stdin, flush=True)
 
         assert httpx.get(f"{cluster.url}/api/jobs/").status_code == 401
-        greedy = submit("cluster.workers=3", "--name", "greedy")
+        greedy = train_job("cluster.workers=3", "--name", "greedy")
         assert greedy.returncode != 0
         assert "at most 2 worker(s)" in greedy.stdout
 
         killer = threading.Thread(target=kill_a_node_in_mid_epoch)
         killer.start()
-        done = submit("cluster.workers=2", "train.epochs=30", "checkpoint.seconds=0.5", "--name", "survivor")
+        done = train_job("cluster.workers=2", "train.epochs=30", "checkpoint.seconds=0.5", "--name", "survivor")
         killer.join()
         assert done.returncode == 0, done.stdout
 

@@ -11,8 +11,9 @@ from ray.serve.schema import ServeDeploySchema
 
 from opforge.ports import free_port
 from opforge.serving.server import application
-from servers import QUIET, ROOT, program
-from support import Job, wait_for
+from processes import Job, wait_for
+from servers import program
+from services import QUIET, ROOT
 
 REQUIRED = {"image": "registry.example/opforge:1", "secretName": "opforge"}
 ARGUMENTS = ["train", "--data", "s3://b/it's here; $(id).h5"]

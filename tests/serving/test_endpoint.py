@@ -17,8 +17,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import opforge
 from load import NPY, from_npy, replicas, send, to_npy
-from opforge.ports import free_port
-from support import OPFORGE, Job, random_inputs, register_copy, wait_for
+from processes import running_endpoint, wait_for
+from support import random_inputs, register_copy
 
 X = random_inputs(2, seed=3)
 INFER = "/v2/models/steady/infer"
@@ -27,13 +27,8 @@ ANY_JSON = st.recursive(st.none() | st.booleans() | st.integers() | st.floats() 
 
 @pytest.fixture(scope="module")
 def server(steady_model, evolving_model):
-    with Job(
-        [*OPFORGE, "serve", "--port", free_port(), "--host", "0.0.0.0", "--json"], {"OPFORGE_SERVE_TOKEN": "sesame"}
-    ) as job:
-        job.url = json.loads(job.process.stdout.readline())["url"].replace("0.0.0.0", "127.0.0.1")
+    with running_endpoint("--host", "0.0.0.0", env={"OPFORGE_SERVE_TOKEN": "sesame"}) as job:
         yield job
-        assert job.press_ctrl_c() == 0
-        assert not job.members()
 
 
 @pytest.fixture

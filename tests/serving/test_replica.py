@@ -16,8 +16,9 @@ from opforge.registry.store import connect
 from opforge.serving import limits, shelf
 from opforge.serving.batching import Batcher
 from opforge.serving.metrics import Metrics
+from processes import wait_for
 from servers import replica
-from support import random_inputs, register_copy, run_cli, wait_for
+from support import random_inputs, register_copy, run_cli
 
 X = random_inputs(1)
 

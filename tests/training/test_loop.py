@@ -76,7 +76,7 @@ def test_bfloat16_learns(pairs):
 
 def test_divergence_says_when(pairs):
     with pytest.raises(DivergedError, match="epoch 1, step 2"):
-        fit_here(pairs, "train.learning_rate=1e20", "train.warmup=0")
+        fit_here(pairs, "train.optimizer=adamw", "train.learning_rate=1e20", "train.warmup=0")
 
 
 def test_too_many_modes_name_the_limit(pairs):

@@ -7,7 +7,8 @@ import torch.distributed as dist
 from opforge.training.feed import Feed
 from opforge.training.objective import Objective
 from opforge.training.team import Team
-from support import Job, problem_for, waves
+from processes import Job
+from support import problem_for, waves
 
 # 33 windows in batches of 16, so the last batch leaves one of the two workers without a row.
 SETTINGS = (

@@ -9,7 +9,8 @@ import httpx
 import pytest
 
 from opforge.ports import free_port
-from support import OPFORGE, TINY, Job, wait_for
+from processes import OPFORGE, Job, wait_for
+from support import TINY
 
 ROOT = Path(__file__).parents[2]
 

@@ -8,7 +8,8 @@ import pytest
 
 import opforge
 from opforge.ports import free_port
-from support import OPFORGE, Job, random_inputs, run_json, smoothing_pairs
+from processes import OPFORGE, Job, run_json
+from support import random_inputs, smoothing_pairs
 
 PLUGIN = """
 import opforge, torch

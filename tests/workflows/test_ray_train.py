@@ -7,7 +7,8 @@ import torch
 
 import opforge
 from opforge.registry.store import connect
-from support import OPFORGE, TINY, Job, fit_here, run_json, smoothing_pairs, wait_for
+from processes import OPFORGE, Job, run_json, wait_for
+from support import TINY, fit_here, smoothing_pairs
 
 
 def runs_of(name):

@@ -11,8 +11,9 @@ import opforge
 from opforge.errors import DivergedError
 from opforge.physics.catalog import EQUATIONS
 from opforge.physics.sampling import solve_samples
+from processes import OPFORGE, Job, run_json, wait_for
 from solving import sample
-from support import OPFORGE, TINY, Job, run_cli, run_json, wait_for
+from support import TINY, run_cli
 
 SMALL = {
     "burgers": {"resolution": 32, "amplitude": [1, 8], "max_step": 1, "viscosity": [0.5, 1]},

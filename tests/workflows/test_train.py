@@ -10,7 +10,8 @@ import xarray
 
 import opforge
 from opforge.registry.store import connect, tracking_uri
-from support import TINY, Job, random_inputs, run_cli, run_json, smooth, smoothing_pairs
+from processes import Job, run_json
+from support import TINY, random_inputs, run_cli, smooth, smoothing_pairs
 
 
 def test_the_model_answers_in_physical_units(steady_model):

@@ -4,7 +4,8 @@ import pytest
 
 import opforge
 from opforge.registry.store import connect
-from support import OPFORGE, TINY, Job, run_cli, run_json, smoothing_pairs, wait_for
+from processes import OPFORGE, Job, run_json, wait_for
+from support import TINY, run_cli, smoothing_pairs
 
 
 def runs(name, kind):

@@ -1,6 +1,7 @@
 """MLflow runs. Logging a curve never blocks or fails training; whatever it missed is added at the end."""
 
 import contextlib
+import io
 import queue
 import tempfile
 import threading
@@ -14,6 +15,7 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag
 from mlflow.exceptions import MlflowException
 from mlflow.utils.file_utils import local_file_uri_to_path
+from ruamel.yaml import YAML
 
 from opforge.errors import InputError, NotFoundError, OpforgeError, redact
 from opforge.registry.store import artifact_root, connect
@@ -50,8 +52,13 @@ class Run:
         return local_file_uri_to_path(uri) if uri.startswith("file:") else uri
 
     def log_config(self, config: Mapping[str, Any]) -> None:
-        self.client.log_dict(self.id, dict(config), CONFIG_FILE)
+        self.log_yaml(CONFIG_FILE, config)
         self.log_params(dict(_flatten(config)))
+
+    def log_yaml(self, name: str, values: Mapping[str, Any]) -> None:
+        """Unlike MLflow's own, it keeps the order of keys."""
+        YAML().dump(dict(values), text := io.BytesIO())
+        self.log_files({name: text.getvalue()})
 
     def log_params(self, params: Mapping[str, Any]) -> None:
         self.client.log_batch(self.id, params=[Param(key, str(value)) for key, value in params.items()])

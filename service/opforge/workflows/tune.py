@@ -2,13 +2,11 @@
 
 import contextlib
 import dataclasses
-import io
 import math
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-from ruamel.yaml import YAML
 
 from opforge.cluster.search import SearchConfig
 from opforge.cluster.session import ray_session
@@ -107,9 +105,7 @@ def _publish_best(parent: Run, trials: Trials, outcomes: list[Outcome]) -> TuneR
     result = publish(
         best.run, config.model_name, problem, Trained(**deserialise(filesystem.cat_file(path), path)[0]), resolved
     )
-    text = io.BytesIO()
-    YAML().dump(resolved, text)
-    parent.log_files({_BEST_CONFIG: text.getvalue()})
+    parent.log_yaml(_BEST_CONFIG, resolved)
     parent.log_metrics(result.metrics)
     parent.log_tags({"best_run_id": best.run.id})
     described = vars(dataclasses.replace(result, run_id=parent.id))
