@@ -5,6 +5,7 @@ Usage: PYTHONPATH=service python benchmarks/fno.py [values] [step] [inference] [
 """
 
 import copy
+import math
 import multiprocessing
 import statistics
 
@@ -138,13 +139,13 @@ def floor():
         rate = 2 * len(square) ** 3 / interleaved({"product": lambda: square @ square})["product"]
     print(f"The step's matrix products alone, at the {rate / 1e9:.0f} GFLOP/s of a large product")
     for shape, batch in BATCHES.items():
-        inputs = torch.empty(batch, *shape, 1, device="meta")
-        model = our_network(shape, MODES[len(shape)]).to("meta")
-        with FlopCounterMode(display=False) as counter:
+        # In float64 every product is one that the counter knows.
+        model, inputs = our_network(shape, MODES[len(shape)]).double(), torch.randn(1, *shape, 1).double()
+        in_place = {torch.ops.aten.baddbmm_: lambda _, left, right, **__: 2 * math.prod(left) * right[-1]}
+        with FlopCounterMode(display=False, custom_mapping=in_place) as counter:
             loss(model, inputs, inputs).backward()
-        print(
-            f"  {shape}: {counter.get_total_flops() / 1e9:.1f} GFLOP, {1e3 * counter.get_total_flops() / rate:.1f} ms"
-        )
+        work = batch * counter.get_total_flops()
+        print(f"  {shape}: {work / 1e9:.1f} GFLOP, {1e3 * work / rate:.1f} ms")
 
 
 if __name__ == "__main__":

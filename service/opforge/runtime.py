@@ -7,6 +7,7 @@ import torch
 
 from opforge.errors import InputError
 
+_CELLS_PER_PASS = 1 << 16
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
@@ -22,3 +23,8 @@ def keep_freed_memory() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_MAX, 0)
         mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+
+
+def pass_size(cells: int, device: torch.device) -> int:
+    """The samples of a forward pass without gradients: few enough for a CPU's cache, or to fill a GPU."""
+    return max(1, _CELLS_PER_PASS * (1 if device.type == "cpu" else 32) // cells)

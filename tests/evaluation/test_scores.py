@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 import torch
 
-from opforge.data import examples as examples_module
 from opforge.data.examples import Examples
 from opforge.data.splits import Part
 from opforge.evaluation.baselines import baseline_errors
@@ -60,7 +59,7 @@ def test_the_boundary_of_a_mask_includes_its_holes():
 def test_no_score_depends_on_the_batch_size(tmp_path, monkeypatch):
     examples, found = all_examples(waves(tmp_path / "a.nc", 5, 9, (30, 28))), []
     for cells in (1, 7 * 30 * 28, 1 << 20):
-        monkeypatch.setattr(examples_module, "_CELLS_PER_PASS", cells)
+        monkeypatch.setattr("opforge.runtime._CELLS_PER_PASS", cells)
         found.append(score(lambda inputs: inputs[..., -1:], examples).overall | baseline_errors(examples, 1))
     assert found[0] == pytest.approx(found[1], rel=1e-9) == found[2]
 

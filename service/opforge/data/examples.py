@@ -1,7 +1,6 @@
 """The examples of one part of a dataset, as batches of tensors."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 
@@ -13,31 +12,16 @@ from opforge.data.augmentation import Transform
 from opforge.data.dataset import Dataset
 from opforge.data.splits import Part
 from opforge.data.streaming import READERS, Indices, prefetched, shuffled_in_lanes
-from opforge.data.task import Task
+from opforge.data.task import Batch, Task
 from opforge.errors import InputError
+from opforge.runtime import pass_size
 
-_CELLS_PER_PASS = 1 << 16
 _BLOCK_BYTES = 4 << 20
 # Each lane mixes this many blocks at once, and as many again are on their way.
 _BLOCKS_PER_LANE = 2
 _FEWEST_BLOCKS = 128
 _BLOCKS_HELD = 128
 Fields = dict[str, Tensor]
-
-
-@dataclass(frozen=True)
-class Batch:
-    inputs: Tensor
-    """Packed as `Task.pack` does, in physical units."""
-    future: Tensor
-    """(batch, step, *grid, channel): the frames that follow, or the targets as one step."""
-
-    @property
-    def targets(self) -> Tensor:
-        return self.future[:, 0]
-
-    def __len__(self) -> int:
-        return len(self.inputs)
 
 
 class Examples:
@@ -189,8 +173,3 @@ class Examples:
         if not values.isfinite().all():
             raise InputError(f"{self.dataset.uri}: the parameter '{name}' has a NaN or an infinite value.")
         return values
-
-
-def pass_size(cells: int, device: torch.device) -> int:
-    """The samples of a forward pass without gradients: few enough for a CPU's cache, or to fill a GPU."""
-    return max(1, _CELLS_PER_PASS * (1 if device.type == "cpu" else 32) // cells)

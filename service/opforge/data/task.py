@@ -1,6 +1,7 @@
 """The role of each field in what an Operator learns."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from itertools import accumulate
 
 import numpy as np
@@ -102,3 +103,18 @@ class Task(Config):
         channels = self.output_channels
         end = self.history * channels
         return torch.cat([packed[..., channels:end], frame, packed[..., end:]], dim=-1)
+
+
+@dataclass(frozen=True)
+class Batch:
+    inputs: Tensor
+    """Packed as `Task.pack` does, in physical units."""
+    future: Tensor
+    """(batch, step, *grid, channel): the frames that follow, or the targets as one step."""
+
+    @property
+    def targets(self) -> Tensor:
+        return self.future[:, 0]
+
+    def __len__(self) -> int:
+        return len(self.inputs)

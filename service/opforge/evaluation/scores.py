@@ -9,8 +9,8 @@ from itertools import accumulate
 import torch
 from torch import Tensor
 
-from opforge.data.examples import Batch, Examples
-from opforge.data.task import Task
+from opforge.data.examples import Examples
+from opforge.data.task import Batch, Task
 from opforge.metrics import fields
 from opforge.metrics.errors import relative_l2, rms
 from opforge.models.normaliser import target_size

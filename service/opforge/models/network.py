@@ -7,8 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from opforge import onednn
-from opforge.data.examples import Batch
-from opforge.data.task import Task
+from opforge.data.task import Batch, Task
 from opforge.models.backbone import BackboneConfig
 from opforge.models.normaliser import Moments, Normaliser
 from opforge.models.pointwise import Pointwise, project

@@ -5,8 +5,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, nn
 
-from opforge.data.examples import Batch
-from opforge.data.task import Task
+from opforge.data.task import Batch, Task
 
 # A spread below this fraction of the mean is float32 round-off, not variation.
 _CONSTANT_BELOW = 1e-7

@@ -14,13 +14,13 @@ from torch import Tensor
 
 from opforge.config import Config
 from opforge.data.dataset import Values
-from opforge.data.examples import pass_size
 from opforge.data.task import Task
 from opforge.errors import DivergedError, InputError, NotFoundError
 from opforge.models.backbone import AnyBackbone
 from opforge.models.inputs import Inputs, Params, Query, check_inputs
 from opforge.models.network import Network
 from opforge.models.trust import Answer, Trust
+from opforge.runtime import pass_size
 from opforge.storage import write_atomically
 
 FORMAT_VERSION = 1

@@ -5,10 +5,10 @@ import math
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-from opforge.data.examples import pass_size
 from opforge.models.inputs import Query
 from opforge.models.operator import Operator, finite
 from opforge.models.trust import Answer
+from opforge.runtime import pass_size
 from opforge.serving.metrics import Metrics
 
 

@@ -8,8 +8,9 @@ import numpy as np
 import torch
 
 from opforge.data.augmentation import random_transform
-from opforge.data.examples import Batch, Examples
+from opforge.data.examples import Examples
 from opforge.data.streaming import Indices
+from opforge.data.task import Batch
 from opforge.models.normaliser import field_spread
 from opforge.training.problem import Problem, statistics_batches
 from opforge.training.team import Share, Team

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from opforge.data.examples import Batch
+from opforge.data.task import Batch
 from opforge.metrics.contrastive import info_nce
 from opforge.metrics.errors import rms
 from opforge.models.network import Head, Network

@@ -9,10 +9,10 @@ import torch
 
 from opforge.data.augmentation import choose_symmetries
 from opforge.data.dataset import Dataset
-from opforge.data.examples import Batch, Examples
+from opforge.data.examples import Examples
 from opforge.data.roles import conform, derive_task
 from opforge.data.splits import Part, split
-from opforge.data.task import Task
+from opforge.data.task import Batch, Task
 from opforge.errors import InputError
 from opforge.models.backbone import BackboneConfig
 from opforge.models.operator import Operator
