@@ -17,16 +17,13 @@ from torch.utils.data import DataLoader
 import opforge
 from opforge.metrics.errors import relative_l2
 from opforge.runtime import keep_freed_memory
-from opforge.workflows.config import RunConfig
-from opforge.workflows.settings import load_settings
-from opforge.workflows.sources import materialise
-from opforge.workflows.train import open_problem
+from problems import problem_of
 from processes import scratch_home
 from timing import run_parts
 
 EPOCHS = 20
 PILOT_STEPS = 100
-SHARES = (0.1, 0.3, 1)
+SHARES = (0.1, 0.2, 0.4, 1)
 
 
 def channels_first(examples):
@@ -66,8 +63,7 @@ def tutorial(problem):
 
 def race(preset):
     """opforge gets no setting but the number of steps. It stops once it has half of the peer's error."""
-    config = RunConfig.parse(load_settings(preset))
-    seconds, error = tutorial(open_problem(materialise(config, config.cluster), None))
+    seconds, error = tutorial(problem_of(preset))
     print(f"{preset}: neuraloperator reaches {error:.3g} in {seconds:.1f} s", flush=True)
     ours = opforge.train(preset, f"train.steps={PILOT_STEPS}").metrics
     for share in SHARES:

@@ -8,8 +8,8 @@ import copy
 import math
 import multiprocessing
 import statistics
+from pathlib import Path
 
-import psutil
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -18,7 +18,7 @@ from opforge.metrics.errors import rms
 from opforge.models.operator import Operator, OperatorSpec
 from opforge.runtime import best_device, keep_freed_memory
 from peers import installed_peers, our_model, our_network, peer_inputs, real_parameters, to_peer_layout
-from timing import interleaved, run_parts
+from timing import interleaved, peak_bytes, run_parts
 
 DEVICE = best_device()
 MODES = {1: 16, 2: 12, 3: 8}
@@ -110,27 +110,25 @@ def inference():
             report(shape, batch, interleaved(calls, rounds=40 if batch == 1 else 5, warmup=1, in_a_row=2))
 
 
-def _peak_bytes(name, shape, batch):
+def _added_bytes(name, shape, batch):
     run = stepper(*rivals(shape, batch)[name])
     if DEVICE.type == "cuda":
         torch.cuda.reset_peak_memory_stats()
+        peak = torch.cuda.max_memory_allocated
     else:
-        with open("/proc/self/clear_refs", "w") as peak:  # noqa: PTH123
-            peak.write("5")
-    before = torch.cuda.memory_allocated() if DEVICE.type == "cuda" else psutil.Process().memory_info().rss
+        Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+        peak = peak_bytes
+    before = peak()
     for _ in range(2):
         run()
-    if DEVICE.type == "cuda":
-        return torch.cuda.max_memory_allocated() - before
-    with open("/proc/self/status") as status:  # noqa: PTH123
-        return 1024 * int(status.read().partition("VmHWM:")[2].split()[0]) - before
+    return peak() - before
 
 
 def memory():
     print("Megabytes that training adds at its peak, at 256×256 and batch 16, each in a new process")
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
         for name in ["opforge", *installed_peers()]:
-            print(f"  {name}: {pool.apply(_peak_bytes, (name, (256, 256), 16)) / 1e6:.0f}", flush=True)
+            print(f"  {name}: {pool.apply(_added_bytes, (name, (256, 256), 16)) / 1e6:.0f}", flush=True)
 
 
 def floor():

@@ -5,7 +5,6 @@ Usage: python benchmarks/streaming.py [epochs] [reads] [memory]
 """
 
 import os
-import subprocess
 import sys
 import tempfile
 import time
@@ -21,7 +20,7 @@ from opforge.training.config import Recipe
 from opforge.training.loop import fit
 from opforge.training.problem import prepare
 from opforge.training.team import Team
-from timing import run_parts
+from timing import peak_of, run_parts
 
 SAMPLE_BYTES = 2 * 4 * 64 * 64
 
@@ -113,24 +112,11 @@ def memory(folder, proxy):
             *budget,
         ]
         with tempfile.TemporaryDirectory() as home:
-            process = subprocess.Popen(command, env=os.environ | {"OPFORGE_HOME": home}, stdout=subprocess.DEVNULL)
-            peak = 0
-            while process.poll() is None:
-                peak = max(
-                    [
-                        peak,
-                        *(
-                            int(line.split()[1])
-                            for line in Path(f"/proc/{process.pid}/status").read_text().splitlines()
-                            if line.startswith("VmHWM")
-                        ),
-                    ]
-                )
-                time.sleep(0.1)
+            peak = peak_of(command, env=os.environ | {"OPFORGE_HOME": home})
             cache = sum(path.stat().st_size for path in Path(home, "cache").iterdir())
         print(
-            f"{samples * SAMPLE_BYTES / 1e6:.0f} MB of data: peak memory {peak / 1e3:.0f} MB, "
-            f"cache {cache / 1e6:.0f} MB, exit {process.returncode}"
+            f"{samples * SAMPLE_BYTES / 1e6:.0f} MB of data: peak memory {peak / 1e6:.0f} MB, "
+            f"cache {cache / 1e6:.0f} MB"
         )
 
 

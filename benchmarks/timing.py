@@ -1,7 +1,9 @@
 """Timing rivals side by side."""
 
 import platform
+import re
 import statistics
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -42,3 +44,19 @@ def run_parts(parts, *arguments):
     print(hardware())
     for name in sys.argv[1:] or known:
         known[name](*arguments)
+
+
+def peak_bytes(pid="self"):
+    """Zero once the process has ended. Unlike `getrusage`, it leaves out what its parent held."""
+    found = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
+    return 1024 * int(found[1]) if found else 0
+
+
+def peak_of(command, **options):
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, **options) as process:
+        peak = 0
+        while process.poll() is None:
+            peak = max(peak, peak_bytes(process.pid))
+            time.sleep(0.1)
+    assert process.returncode == 0
+    return peak

@@ -34,6 +34,15 @@ def pytest_unconfigure():
     shutil.rmtree(SCRATCH, ignore_errors=True)
 
 
+def pytest_runtest_setup(item):
+    import torch
+
+    if (marker := item.get_closest_marker("gpu")) and torch.cuda.device_count() < (
+        count := marker.kwargs.get("count", 1)
+    ):
+        pytest.skip(f"needs {count} GPU(s)")
+
+
 @pytest.fixture(autouse=True)
 def nothing_leaves_loopback():
     yield
@@ -56,7 +65,7 @@ def steady_model(tmp_path_factory):
     from support import TINY, smoothing_pairs
 
     path = smoothing_pairs(tmp_path_factory.mktemp("steady") / "pairs.npz", offset=100)
-    result = opforge.train({"name": "steady", "data": {"uri": str(path)}}, *TINY, "train.epochs=30")
+    result = opforge.train({"name": "steady", "data": {"uri": str(path)}}, *TINY, "train.epochs=30", "lr2.weight=1e-3")
     path.unlink()
     return result
 

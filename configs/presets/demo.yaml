@@ -2,6 +2,6 @@
 name: demo
 data:
   simulate: {equation: darcy, samples: 600, resolution: 32}
-model: {width: 20, modes: 8, projection: 64}
-train: {epochs: 24}
+train: {epochs: 12}
+lr2: {weight: 1e-3}
 cluster: {workers: 2}

@@ -1,7 +1,9 @@
 """Settings of the process that computes."""
 
+import contextlib
 import ctypes
 import platform
+from collections.abc import Iterator
 
 import torch
 
@@ -15,6 +17,21 @@ def best_device(gpu: bool | None = None) -> torch.device:
     if gpu and not torch.cuda.is_available():
         raise InputError("cluster.gpu is true, but PyTorch sees no GPU on this machine.")
     return torch.device("cuda" if gpu is not False and torch.cuda.is_available() else "cpu")
+
+
+def sent_to(device: torch.device, values: torch.Tensor) -> torch.Tensor:
+    """From pinned memory, a copy does not wait for all that the GPU has queued."""
+    return values.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else values
+
+
+@contextlib.contextmanager
+def gpu_products(tf32: bool) -> Iterator[None]:
+    settings = torch.backends.cuda.matmul
+    before, settings.fp32_precision = settings.fp32_precision, "tf32" if tf32 else "ieee"
+    try:
+        yield
+    finally:
+        settings.fp32_precision = before
 
 
 def keep_freed_memory() -> None:

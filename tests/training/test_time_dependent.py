@@ -93,5 +93,5 @@ def test_every_preset_takes_a_step_at_its_own_grid_and_model_size(name):
     config = config.replace(data=config.data.replace(simulate=equation), multiphysics=multiphysics)
     problem = prepare(materialise(freeze(config), ClusterConfig()), torch.device("cpu"))
     objective = Objective(problem, Team())
-    objective.total(objective(first_portions(problem), config.lr2.weight > 0)).backward()
+    objective.total(objective(first_portions(problem), config.alignment.weight > 0)).backward()
     assert all(parameter.grad.isfinite().all() for parameter in objective.network.parameters())

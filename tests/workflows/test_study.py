@@ -100,7 +100,7 @@ def test_by_default_the_configs_method_meets_its_control():
         asked = StudyRunConfig.parse(load_settings("burgers", overrides))
         return list(asked.study.settled(asked).configs(asked.without("study")).values())
 
-    assert [config.lr2.weight for config in arms("lr2.weight=0")] == [0, 1e-3]
+    assert [config.lr2.weight for config in arms()] == [0, 1e-3]
     assert [config.lr2.weight for config in arms("lr2.weight=0.1")] == [0, 0.1]
     assert [len(config.forms) for config in arms("multiphysics.cost=3")] == [0, 1]
 

@@ -45,7 +45,7 @@ class Observer(Protocol):
 class TuneReporter(Silent):
     def __init__(self, recipe: Recipe) -> None:
         self.epochs = recipe.train.epochs or 1
-        self.boundary = math.ceil(recipe.lr2.stage1_fraction * self.epochs)
+        self.boundary = math.ceil(recipe.alignment.stage1_fraction * self.epochs)
         self.best = math.inf
 
     def epoch(self, number: int, metrics: dict[str, float]) -> None:

@@ -14,7 +14,7 @@ from opforge.data.splits import Part
 from opforge.data.streaming import READERS, Indices, prefetched, shuffled_in_lanes
 from opforge.data.task import Batch, Task
 from opforge.errors import InputError
-from opforge.runtime import pass_size
+from opforge.runtime import pass_size, sent_to
 
 _BLOCK_BYTES = 4 << 20
 # Each lane mixes this many blocks at once, and as many again are on their way.
@@ -67,7 +67,7 @@ class Examples:
         task, plan = self.task, list(plan)
         gathered = self._stream(plan, sparse) if self.streamed else map(self._gather, plan)
         for indices, fields in zip(plan, gathered, strict=True):
-            params = {name: values[indices // self.windows] for name, values in self._params.items()}
+            params = {name: values[self._sent(indices // self.windows)] for name, values in self._params.items()}
             if transforms is not None:
                 fields, params = next(transforms)(fields, params)
             future = [
@@ -83,7 +83,7 @@ class Examples:
         for indices, blocks, at_hand in zip(plan, owners, arriving, strict=True):
             offsets = indices - starts[blocks]
             rows = [self._pick(at_hand[block], offset) for block, offset in zip(blocks, offsets.tolist(), strict=True)]
-            yield {name: torch.stack([row[name] for row in rows]).to(self.device) for name in self._used}
+            yield {name: sent_to(self.device, torch.stack([row[name] for row in rows])) for name in self._used}
 
     def sweep(self, indices: Indices | None = None) -> Iterator[Batch]:
         """These examples, or all, in order and in batches of a size that suits the grid."""
@@ -97,9 +97,12 @@ class Examples:
         """At most this many examples, the same ones each time, drawn from the whole part."""
         return np.sort(np.random.default_rng(0).choice(len(self), min(most, len(self)), replace=False))
 
+    def _sent(self, indices: Indices) -> Tensor:
+        return sent_to(self.device, torch.as_tensor(indices))
+
     def _gather(self, indices: Indices) -> Fields:
-        picked = torch.as_tensor(indices // self.windows, device=self.device)
-        frames = torch.as_tensor(indices[:, None] % self.windows + np.arange(self.span), device=self.device)
+        picked = self._sent(indices // self.windows)
+        frames = self._sent(indices[:, None] % self.windows + np.arange(self.span))
         return {
             name: values[picked[:, None], frames] if name in self.task.state else values[picked]
             for name, values in self._resident.items()

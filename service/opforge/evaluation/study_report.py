@@ -13,6 +13,7 @@ from opforge.evaluation.paired import CONFIDENCE, SMALLEST_CHANGE
 from opforge.evaluation.report import render_page
 from opforge.evaluation.study import Results
 
+_LARGEST_CHANGE_DRAWN = 300
 _COMPUTE = {
     "full_samples": "full samples",
     "basic_samples": "basic samples",
@@ -100,8 +101,7 @@ def _changes_figure(results: Results, value: str) -> Figure:
         rows = np.arange(len(metrics)) + (number + 1) / (len(pairs) + 1) - 0.5
         panel.errorbar(change, rows, xerr=(change - low, high - change), fmt="o", ms=3, label=" against ".join(pair))
     panel.axvline(0, color="black", linewidth=0.8)
-    panel.set_xscale("symlog", linthresh=100)
-    panel.xaxis.set_major_formatter("{x:+g}")
+    panel.set_xlim(right=min(panel.get_xlim()[1], _LARGEST_CHANGE_DRAWN), left=max(panel.get_xlim()[0], -100))
     panel.set_yticks(range(len(metrics)), metrics, parse_math=False)
     panel.invert_yaxis()
     figure.legend(loc="outside upper center", ncols=2, fontsize="small")

@@ -42,7 +42,8 @@ class Symmetry(Config):
             one, other = self.swap
             values = values.transpose(first + one, first + other)
             if name in self.vectors:
-                values = values[..., [{one: other, other: one}.get(axis, axis) for axis in range(dims)]]
+                order = [{one: other, other: one}.get(axis, axis) for axis in range(dims)]
+                values = torch.stack([values[..., axis] for axis in order], dim=-1)
         if self.half_turn is not None:
             values = values.roll(values.shape[first + self.half_turn] // 2, first + self.half_turn)
         if self.shift:

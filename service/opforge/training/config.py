@@ -29,7 +29,7 @@ class TrainConfig(Config):
     loss: Annotated[Literal["relative_l2", "squared_relative_l2", "mse"], Caseless] = "relative_l2"
     loss_weight: float = Field(1.0, gt=0)
     """λ_mse, the weight of the data loss."""
-    precision: Annotated[Literal["float32", "bfloat16"], Caseless] = "float32"
+    precision: Annotated[Literal["float32", "tf32", "bfloat16"], Caseless] = "float32"
     unroll: int = Field(1, ge=1, le=256)
     """The steps that each training example is rolled out for, with gradients through all of them."""
     input_noise: float = Field(0.0, ge=0, le=10)
@@ -44,8 +44,13 @@ class Recipe(Config):
     data: DataConfig = Field(default_factory=dict)  # type: ignore[assignment]
     model: AnyBackbone = Field(default_factory=dict)  # type: ignore[assignment]
     train: TrainConfig = TrainConfig()
-    lr2: LR2Config = LR2Config()
+    lr2: LR2Config | None = None
     multiphysics: MultiphysicsConfig | None = None
+
+    @property
+    def alignment(self) -> LR2Config:
+        """A run without LR² is the control of one with it."""
+        return self.lr2 or LR2Config(weight=0)
 
     @property
     def forms(self) -> tuple[Form, ...]:

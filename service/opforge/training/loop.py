@@ -9,11 +9,11 @@ from torch import Tensor
 
 from opforge import onednn
 from opforge.errors import DivergedError
-from opforge.runtime import keep_freed_memory
+from opforge.runtime import gpu_products, keep_freed_memory
 from opforge.training.checkpoints import Checkpoints
 from opforge.training.feed import Feed, Portion
 from opforge.training.objective import TERMS, Objective
-from opforge.training.optimizers import make_optimizer, set_schedule
+from opforge.training.optimizers import Optimizer
 from opforge.training.problem import Problem
 from opforge.training.reporter import Reporter
 from opforge.training.state import TrainingState
@@ -36,7 +36,11 @@ def fit(problem: Problem, reporter: Reporter, team: Team, checkpoints: Checkpoin
     """Train from the latest of `checkpoints`, or from the start if there is none."""
     keep_freed_memory()
     device = problem.parts["train"].device
-    with onednn.all_products, torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+    with (
+        onednn.all_products,
+        gpu_products(tf32=problem.recipe.train.precision != "float32"),
+        torch.random.fork_rng(devices=[device] if device.type == "cuda" else []),
+    ):
         torch.manual_seed(problem.recipe.seed)
         return _Loop(problem, reporter, team, checkpoints).run()
 
@@ -47,13 +51,13 @@ class _Loop:
         self.recipe, self.config, self.epochs = problem.recipe, problem.recipe.train, problem.recipe.train.epochs or 1
         self.feed, objective = Feed(problem, team), Objective(problem, team)
         losses = torch.zeros(self.feed.steps_per_epoch, len(TERMS), device=problem.parts["train"].device)
-        self.state = TrainingState(objective, make_optimizer(objective, self.config), losses)
+        self.state = TrainingState(objective, Optimizer(objective, self.config), losses)
         if checkpoints:
             checkpoints.restore(self.state)
         self.position, self.clock = self.state.position, time.monotonic()
 
     def run(self) -> Trained:
-        state, position, lr2 = self.state, self.position, self.recipe.lr2
+        state, position, lr2 = self.state, self.position, self.recipe.alignment
         for last_epoch in (math.ceil(lr2.stage1_fraction * self.epochs), self.epochs)[position.stage - 1 :]:
             aligning = position.stage == 1 and lr2.weight > 0
             while position.epoch < last_epoch and position.plateau_epochs != self.config.patience:
@@ -77,8 +81,7 @@ class _Loop:
         joint = bool(self.problem.forms and multiphysics and position.epoch < multiphysics.joint_fraction * self.epochs)
         for portions in self.feed.epoch(position.epoch, position.step, joint):
             progress = (position.epoch + (position.step + 0.5) / self.feed.steps_per_epoch) / self.epochs
-            set_schedule(self.state.optimizer, self.config, progress, position.last_loss)
-            self.train_step(portions, aligning)
+            self.train_step(portions, aligning, progress)
             if position.step % _STEPS_PER_CHECK == 0:
                 self.check_losses()
             self.checkpoint_if_due()
@@ -89,11 +92,11 @@ class _Loop:
         metrics |= {
             "stage": position.stage,
             "workers": self.team.size,
-            "learning_rate": self.state.optimizer.param_groups[0]["lr"],
+            "learning_rate": self.state.optimizer.learning_rate,
         }
         return metrics | ({"lr2_gradient_share": position.gradient_share} if aligning else {})
 
-    def train_step(self, portions: list[Portion], aligning: bool) -> None:
+    def train_step(self, portions: list[Portion], aligning: bool, progress: float) -> None:
         objective, optimizer, position = self.state.objective, self.state.optimizer, self.position
         # For a backbone with dropout: a resumed run draws what the unbroken one would have.
         seed = torch.cuda.manual_seed if self.state.losses.is_cuda else torch.default_generator.manual_seed
@@ -101,13 +104,12 @@ class _Loop:
         terms = objective(portions, aligning)
         if aligning and position.step == 0:
             position.gradient_share = objective.gradient_share(terms)
-        optimizer.zero_grad()
         objective.total(terms).backward()
         losses = self.state.losses[position.step]
         for name, value in terms.items():
             losses[TERMS.index(name)] = value.detach()
         self.team.sum_gradients(objective.parameters(), along_with=losses)
-        optimizer.step()
+        optimizer.step(progress, position.last_loss)
 
         position.step += 1
         position.totals["steps"] += 1

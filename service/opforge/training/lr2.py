@@ -13,6 +13,8 @@ _CONVOLUTION_WIDTHS = (16, 32, 64)
 
 
 class LR2Config(Config):
+    """Setting any key turns LR² on."""
+
     weight: float = Field(1e-3, ge=0)
     """λ_nce. Zero turns LR² off and changes nothing else, which makes it the control."""
     temperature: float = Field(0.07, gt=0)

@@ -32,8 +32,8 @@ class Objective(nn.Module):
         # The network comes first, so that a seed gives it the same weights whichever methods are on.
         self.network = Network(recipe.model, task)
         self.encoders = None
-        if recipe.lr2.weight > 0:
-            self.encoders = Encoders(recipe.lr2, recipe.model.width, task.output_channels, len(task.grid.axes))
+        if recipe.alignment.weight > 0:
+            self.encoders = Encoders(recipe.alignment, recipe.model.width, task.output_channels, len(task.grid.axes))
         self.basic_heads = nn.ModuleList(Head(recipe.model, task) for _ in problem.forms)
         self.register_buffer(
             "target_sizes", torch.stack([target_size(task, statistics_batches(each)) for each in tasks])
@@ -49,7 +49,7 @@ class Objective(nn.Module):
         self.weights = dict(
             zip(
                 TERMS,
-                (recipe.train.loss_weight, recipe.train.loss_weight * basic_weight, recipe.lr2.weight),
+                (recipe.train.loss_weight, recipe.train.loss_weight * basic_weight, recipe.alignment.weight),
                 strict=True,
             )
         )
@@ -72,7 +72,7 @@ class Objective(nn.Module):
                 terms["basic_loss"] = torch.stack(losses).mean()
             codes = self.codes(features, full.batch) if aligning else None
         if codes is not None:
-            lr2 = self.recipe.lr2
+            lr2 = self.recipe.alignment
             z_v, z_u = self.team.gather(codes, full.share).unbind(1)
             whole = info_nce(z_v, z_u, lr2.temperature, lr2.symmetric)
             # Every worker has the whole value, but only its own rows' gradient.

@@ -1,36 +1,61 @@
 """Optimisers, and the schedules of their learning rate and weight decay."""
 
 import math
+from typing import Any
 
 import torch
+from torch import nn
 
 from opforge.models.spectral import SpectralConvolution
 from opforge.training.config import TrainConfig
 from opforge.training.objective import Objective
 
+_SOAP_BETAS = (0.9, 0.95)
 _LIGHT_DECAY = 0.01
 _DECAY_PER_SQUARED_LOSS, _MOST_DECAY = 250.0, 2.0
 
 
-def make_optimizer(objective: Objective, config: TrainConfig) -> torch.optim.Optimizer:
-    # An FNO's weights per mode are most of it, and all of its overfitting.
-    bulk = {layer.weight for layer in objective.modules() if isinstance(layer, SpectralConvolution)}
-    groups = [
-        {"params": members, "bulk": is_bulk}
-        for is_bulk in (True, False)
-        if (members := [parameter for parameter in objective.parameters() if (parameter in bulk) == is_bulk])
-    ]
-    if config.optimizer == "soap":
+class Optimizer:
+    def __init__(self, objective: Objective, config: TrainConfig) -> None:
+        self.config, self.learning_rate = config, 0.0
+        # An FNO's weights per mode are most of it, and all of its overfitting.
+        bulk = {layer.weight for layer in objective.modules() if isinstance(layer, SpectralConvolution)}
+
+        def groups(parameters: list[nn.Parameter]) -> list[dict[str, Any]]:
+            members = {is_bulk: [each for each in parameters if (each in bulk) == is_bulk] for is_bulk in (True, False)}
+            return [{"params": chosen, "bulk": is_bulk} for is_bulk, chosen in members.items() if chosen]
+
+        self.parts: list[torch.optim.Optimizer]
+        if config.optimizer != "soap":
+            kind = torch.optim.Adam if config.optimizer == "adam" else torch.optim.AdamW
+            self.parts = [kind(groups(list(objective.parameters())), fused=True)]
+            return
         from pytorch_optimizer import SOAP
 
-        return SOAP(groups, betas=(0.9, 0.95))
-    return (torch.optim.Adam if config.optimizer == "adam" else torch.optim.AdamW)(groups, fused=True)
+        # SOAP is slow for each tensor. On a vector it is AdamW anyway, and the encoders need no more than that.
+        matrices = [
+            each for name, each in objective.named_parameters() if each.ndim > 1 and not name.startswith("encoders.")
+        ]
+        rest = [each for each in objective.parameters() if each not in set(matrices)]
+        self.parts = [SOAP(groups(matrices), betas=_SOAP_BETAS)] if matrices else []
+        self.parts += [torch.optim.AdamW(groups(rest), betas=_SOAP_BETAS, fused=True)]
 
+    def step(self, progress: float, last_loss: float) -> None:
+        """Apply the gradients at this fraction of training, and drop them."""
+        self.learning_rate = (self.config.learning_rate or 0) * _rate_factor(self.config.warmup, progress)
+        for part in self.parts:
+            for group in part.param_groups:
+                group["lr"] = self.learning_rate
+                group["weight_decay"] = _weight_decay(self.config, group["bulk"], last_loss)
+            part.step()
+            part.zero_grad()
 
-def set_schedule(optimizer: torch.optim.Optimizer, config: TrainConfig, progress: float, last_loss: float) -> None:
-    for group in optimizer.param_groups:
-        group["lr"] = (config.learning_rate or 0) * _rate_factor(config.warmup, progress)
-        group["weight_decay"] = _weight_decay(config, group["bulk"], last_loss)
+    def state_dict(self) -> list[dict[str, Any]]:
+        return [part.state_dict() for part in self.parts]
+
+    def load_state_dict(self, states: list[dict[str, Any]]) -> None:
+        for part, state in zip(self.parts, states, strict=True):
+            part.load_state_dict(state)
 
 
 def _rate_factor(warmup: float, progress: float) -> float:

@@ -5,10 +5,10 @@ import math
 from dataclasses import dataclass, field
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from opforge.training.objective import Objective
+from opforge.training.optimizers import Optimizer
 
 
 @dataclass
@@ -32,7 +32,7 @@ class Position:
 @dataclass
 class TrainingState:
     objective: Objective
-    optimizer: torch.optim.Optimizer
+    optimizer: Optimizer
     losses: Tensor
     """Each term at each step of this epoch."""
     position: Position = field(default_factory=Position)

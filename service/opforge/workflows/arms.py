@@ -8,12 +8,12 @@ from pydantic import BeforeValidator, Field, StringConstraints, field_validator,
 from opforge.cluster.search import is_searchable
 from opforge.config import Caseless, Config, Listed, Names, dotted, match_name
 from opforge.errors import InputError
+from opforge.training.lr2 import LR2Config
 from opforge.workflows.config import RunConfig
 from opforge.workflows.sources import varied
 from opforge.workflows.suites import EvaluateConfig
 
 _MOST_RUNS = 5000
-_PAPERS_WEIGHT = 1e-3
 ArmName = Annotated[str, StringConstraints(pattern=r"^[^\W_][\w .=+²-]{0,59}$")]
 Changes = Annotated[dict[str, Any], BeforeValidator(lambda values: dotted(values or {}))]
 Choices = Annotated[tuple[Any, ...], Listed, Field(min_length=1, max_length=32)]
@@ -67,7 +67,7 @@ class StudyConfig(Config):
         arms: dict[str, Any] = self.arms or (
             {"baseline": {"multiphysics.ratio": 0}, "joint": {}}
             if base.forms
-            else {"control": {"lr2.weight": 0}, "lr2": {"lr2.weight": base.lr2.weight or _PAPERS_WEIGHT}}
+            else {"control": {"lr2.weight": 0}, "lr2": {"lr2.weight": base.alignment.weight or LR2Config().weight}}
         )
         controls = [match_name(name, arms, "arm") for name in self.controls] or list(arms)[:1]
         return self.replace(arms=arms, controls=list(dict.fromkeys(controls)))
