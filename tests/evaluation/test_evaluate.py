@@ -11,6 +11,8 @@ from opforge.evaluation.findings import assess
 from opforge.models.network import Network
 from opforge.models.operator import OperatorSpec
 from opforge.registry.store import connect
+from opforge.workflows.arms import StudyRunConfig
+from opforge.workflows.settings import load_settings
 from support import TINY, problem_for, random_inputs, run_cli, smoothing_pairs
 from writing import save_hdf5
 
@@ -126,6 +128,8 @@ def test_transfer_to_scalarflow_turns_renames_and_resamples(tmp_path):
         "order": "x,z,y",
         "scale": {"smoke": 0.1},
     }
+    [shipped] = StudyRunConfig.parse(load_settings("study-multiphysics-scalarflow")).study.evaluate.transfer
+    assert (shipped.rename, ",".join(shipped.order)) == (transfer["rename"], transfer["order"])
     metrics = opforge.evaluate(model, plume.uri, suites="transfer", transfer=transfer).metrics
     assert metrics["transfer/1_rel_l2"] == pytest.approx(metrics["test_rel_l2"], rel=1e-4)
 

@@ -8,6 +8,7 @@ from opforge.models.network import Network
 from opforge.physics.grid import Grid
 
 SETTINGS = {
+    "smooth": {"transport": False},
     "fno": {},
     "ffno": {},
     "transformer": {"patch": 3, "time_patch": 2, "encoder_width": 32, "decoder_width": 32},

@@ -51,7 +51,7 @@ def assert_matches_reference(grid, modes, padded, dtype, tolerance):
 )
 def test_values_and_gradients_match_a_float64_fft(monkeypatch, grid, modes, padded, dtype, tolerance, fft):
     monkeypatch.setattr(spectral, "prefers_fft", lambda *_: fft)
-    monkeypatch.setattr(spectral, "_transform", spectral._transform.__wrapped__)
+    monkeypatch.setattr(spectral, "_cached", [spectral._transform])
     assert_matches_reference(grid, modes, padded, dtype, tolerance)
 
 

@@ -112,6 +112,7 @@ def test_rollouts_with_parameters(client):
             413,
             "decompressed",
         ),
+        (INFER, {"json": {"inputs": [tensor("x", X)], "parameters": {"step": 2}}}, 400, "Did you mean 'steps'"),
         (f"{INFER}?stepz=2", npy(X), 400, "Did you mean 'steps'"),
         (INFER, npy(3e38 * np.sign(X)), 422, "not finite"),
         ("/v2/model", npy(X), 404, "/docs"),

@@ -62,11 +62,24 @@ def test_overload_is_refused_at_once_and_passes(steady_model, monkeypatch):
         assert ask(url, "steady").status_code == 200
 
 
+def test_requests_that_wait_for_a_hanging_registry_leave_room_for_loaded_models(steady_model, monkeypatch):
+    monkeypatch.setattr(limits, "MOST_REQUESTS", 4)
+    monkeypatch.setattr(shelf, "MOST_REQUESTS", 4)
+    release, find_version = threading.Event(), shelf.find_version
+    with replica() as url, ThreadPoolExecutor(6) as pool:
+        assert ask(url, "steady").status_code == 200
+        monkeypatch.setattr(shelf, "find_version", lambda *route: release.wait(60) and find_version(*route))
+        asked = [pool.submit(ask, url, "unloaded") for _ in range(6)]
+        wait_for(lambda: sum(each.done() for each in asked) == 4)
+        assert ask(url, "steady").status_code == 200
+        release.set()
+
+
 def test_the_cache_is_bounded_and_keeps_what_was_used_last(steady_model, monkeypatch):
     operator, loads, load_version = opforge.load(steady_model.model_uri), [], shelf.load_version
     for bias in range(3):
         register_copy(operator, "cached", bias)
-    monkeypatch.setenv("OPFORGE_SERVE_CACHE", str(9 * operator.parameter_count))
+    monkeypatch.setenv("OPFORGE_SERVE_CACHE", str(2 * operator.weight_bytes))
     monkeypatch.setattr(
         shelf, "load_version", lambda v, device: loads.append(int(v.version)) or load_version(v, device)
     )

@@ -31,8 +31,8 @@ def test_alignment_matches_a_case_worked_by_hand():
 @pytest.mark.parametrize("grid", [(16,), (12, 10), (8, 9, 8)])
 def test_stage_1_aligns_and_stage_2_drops_the_encoders(tmp_path, grid):
     pairs = smoothing_pairs(tmp_path / "pairs.npz", samples=30, grid=grid)
-    trained, epochs = fit_here(pairs, "train.epochs=4")
-    plain, _ = fit_here(pairs, "train.epochs=4", "lr2.weight=0")
+    trained, epochs = fit_here(pairs, "train.epochs=4", "lr2.temperature=0.1")
+    plain, _ = fit_here(pairs, "train.epochs=4")
     assert [metrics["stage"] for metrics in epochs.values()] == [1, 1, 2, 2]
     assert ["lr2_loss" in metrics for metrics in epochs.values()] == [True, True, False, False]
     assert 0 < epochs[1]["lr2_gradient_share"] < 1

@@ -49,7 +49,7 @@ def test_a_ratio_as_the_paper_writes_it(typed):
 
 
 def test_the_basic_loss_reaches_the_backbone_and_its_own_head_only(files):
-    problem = problem_for(files[0], f"multiphysics.data={files[1]}")
+    problem = problem_for(files[0], f"multiphysics.data={files[1]}", "lr2.weight=1e-3")
     objective = Objective(problem, Team())
     terms = objective(next(Feed(problem, Team()).epoch(0, 0, True)), True)
 
@@ -140,6 +140,7 @@ def test_both_methods_train_every_backbone_together(files, model):
         f"model={model}",
         f"multiphysics.data={files[1]}",
         "multiphysics.joint_fraction=0.75",
+        "lr2.weight=1e-3",
         "train.optimizer=adamw",
     )
     _, epochs = fit_here(files[0], *settings, "train.epochs=16")

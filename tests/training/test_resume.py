@@ -30,6 +30,7 @@ def problem(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("resume")
     methods = (
         f"multiphysics.data={waves(folder / 'basic.nc', speed=0)}",
+        "lr2.weight=1e-3",
         "data.augment=shift-x",
         "train.input_noise=0.01",
     )

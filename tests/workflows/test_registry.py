@@ -72,6 +72,22 @@ def test_a_version_that_loses_to_a_baseline_is_refused_even_if_it_beats_the_cham
         opforge.promote(name)
 
 
+def test_training_samples_never_decide(good, name, pairs):
+    for bias in (0.1, 0):
+        register_copy(good, name, bias)
+    parts = problem_for(pairs).parts
+    unseen = np.concatenate([parts[part].part.samples for part in ("test", "calibration")])
+    x, y = (np.load(pairs)[key][unseen] for key in "xy")
+    errors = np.linalg.norm(opforge.load(good).predict(x)[..., 0] - y, axis=(1, 2)) / np.linalg.norm(y, axis=(1, 2))
+    assert opforge.promote(name, pairs).errors["candidate"] == pytest.approx(errors.mean(), rel=1e-4)
+
+
+def test_a_champion_that_answers_nan_is_replaced(good, name):
+    for bias in (np.nan, 0):
+        register_copy(good, name, bias)
+    assert opforge.promote(name).champion == f"models:/{name}/2"
+
+
 def test_other_data_can_decide(good, name, tmp_path):
     for bias in (0, 0.3):
         register_copy(good, name, bias)

@@ -20,7 +20,7 @@ def parse(source, *overrides):
         CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
         CLEAN.encode("utf-16"),
         CLEAN.replace("train", "Train").replace("adamw", "AdamW").replace("_", "-").encode(),
-        f"{CLEAN}lr2:\n  # weight: 0\nmodel: FNO\n".encode(),
+        f"{CLEAN}lr2:\n  # weight: 0\nmodel: Smooth\n".encode(),
     ],
 )
 def test_a_file_as_users_save_it_means_the_same(tmp_path, typed):

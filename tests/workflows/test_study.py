@@ -17,7 +17,7 @@ from support import TINY, run_cli, smoothing_pairs
 SIMULATED = {
     "name": "studied",
     "data": {"simulate": {"equation": "burgers", "samples": 4, "resolution": 32, "frames": 9}},
-    "train": {"steps": 30, "epochs": 2},
+    "train": {"epochs": 3, "batch_size": 4},
     "multiphysics": {"cost": 3},
     "study": {
         "seeds": 2,
@@ -51,7 +51,7 @@ def test_a_run_of_a_study_is_the_one_that_its_logged_config_trains(swept):
 def test_arms_are_scored_on_the_same_data_and_equal_ones_share_their_runs(swept):
     table = rows(swept.table)
     assert len({row["baseline/last_frame/test_rel_l2"] for row in table}) == 1
-    assert {row["train_steps"] for row in table} == {"30"}
+    assert {(row["value"], row["train_steps"]) for row in table} == {("4", "15"), ("8", "30")}
     assert (len(table), len(find_run(swept.run_id).children())) == (12, 8)
     assert {each["change"] for each in swept.comparisons if each["arm"] == "also baseline"} == {0}
 
@@ -75,7 +75,9 @@ def test_a_stopped_study_resumes_and_a_failed_run_shows_as_failed(tmp_path):
     assert "RUNNING" not in {connect().get_run(run.id).info.status for run in [parent, *parent.children()]}
     ended = connect().get_run(done.id).info.end_time
 
-    resumed = subprocess.run([*OPFORGE, "study", "--resume", parent.id, "--json"], capture_output=True, text=True)
+    resumed = subprocess.run(
+        [*OPFORGE, "study", "--resume", parent.id, "checkpoint.keep=3", "--json"], capture_output=True, text=True
+    )
     assert resumed.returncode == 1
     assert "reckless, seed 1 failed: The loss stopped being finite" in resumed.stderr
     result = json.loads(resumed.stdout)
@@ -102,6 +104,12 @@ def test_by_default_the_configs_method_meets_its_control():
 
     assert [config.lr2.weight for config in arms()] == [0, 1e-3]
     assert [config.lr2.weight for config in arms("lr2.weight=0.1")] == [0, 0.1]
+    assert [config.lr2.weight for config in arms("study.sweep.lr2.weight=0.1,1")] == [0, 0.1, 0, 1]
+    backbones = "study.arms={a: {}, b: {model.backbone: fno}}"
+    assert [(each.model.width, each.model.projection) for each in arms(backbones, "model.width=24")] == [
+        (24, 64),
+        (24, 128),
+    ]
     assert [len(config.forms) for config in arms("multiphysics.cost=3")] == [0, 1]
 
 
@@ -113,6 +121,8 @@ def test_by_default_the_configs_method_meets_its_control():
         ("study.arms={a: {}, b: {data.simulate.viscosity: 1}}", "the same data"),
         ("study.arms={a: {}, b: {train.epocs: 1}}", "In the arm 'b': train.epocs"),
         ("study.sweep.model.modes=4,400", "with model.modes=400"),
+        ("study.arms={a: {}, b: {data.history: 1}}", "the same data"),
+        ("study={arms: {a: {model.width: 4}, b: {model.width: 8}}, sweep: {model.width: [1, 2]}}", "change nothing"),
         ("study.sweep.seed=1,2", "cannot be swept"),
         ("study.sweep.model.width=4,4", "twice"),
         ("study.controls=contrl", "Did you mean 'control'"),

@@ -110,15 +110,19 @@ def _apply(matrix: scipy.sparse.csr_array, values: Values) -> Values:
     return np.ascontiguousarray(np.moveaxis(result.reshape(-1, *columns.shape[1:]), 0, -2))
 
 
-@lru_cache(maxsize=64)
-def _cached(content: bytes, dims: int, grid: Grid) -> Gridding:
+def _gridding(content: bytes, dims: int, grid: Grid) -> Gridding:
     return Gridding(np.frombuffer(content).reshape(-1, dims), grid)
+
+
+# Callers choose the cloud, so few of the large ones are kept.
+_MANY_POINTS = 1 << 15
+_cached = lru_cache(maxsize=64)(_gridding), lru_cache(maxsize=2)(_gridding)
 
 
 def gridding_of(points: Values, grid: Grid) -> Gridding:
     if points.shape[1] != len(grid.axes):
         raise InputError(f"The points are {points.shape[1]}D, but the model is {len(grid.axes)}D.")
-    return _cached(points.astype(np.float64).tobytes(), points.shape[1], grid)
+    return _cached[len(points) > _MANY_POINTS](points.astype(np.float64).tobytes(), points.shape[1], grid)
 
 
 def grid_around(dataset: Dataset, shape: tuple[int, ...] | None) -> Grid:

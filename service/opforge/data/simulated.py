@@ -55,6 +55,12 @@ def open_simulated(folder: Uri, cache_bytes: int) -> Dataset | None:
     )
 
 
+def draws(dataset: Dataset) -> str:
+    """The same for simulations whose samples start from the same random states; empty for other data."""
+    settings = dataset.metadata.get("simulation")
+    return f"{settings['equation']}/{settings['seed']}" if settings else ""
+
+
 def _field(
     file: File,
     entry: ShardEntry,

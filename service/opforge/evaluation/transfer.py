@@ -10,8 +10,8 @@ from opforge.data.dataset import Dataset, Field, Values
 from opforge.data.opening import open_dataset
 from opforge.data.options import ReadOptions
 from opforge.data.roles import conform
+from opforge.data.task import Task
 from opforge.errors import InputError
-from opforge.models.operator import Operator
 from opforge.physics.grid import AXIS_NAMES, Grid
 from opforge.physics.resampling import resample_grid
 
@@ -30,8 +30,8 @@ class Transfer(ReadOptions):
     """Values for parameters that the data lacks; by default, their means in training."""
 
 
-def open_transfer(transfer: Transfer, operator: Operator) -> Dataset:
-    task = operator.task
+def open_transfer(transfer: Transfer, task: Task, means: list[float]) -> Dataset:
+    """`means` are those of the parameters in training."""
     dataset = open_dataset(transfer.uri, **transfer.reading())
     dims = len(task.grid.axes)
     if dataset.locations is not None:
@@ -57,7 +57,6 @@ def open_transfer(transfer: Transfer, operator: Operator) -> Dataset:
 
         return field.mapped(convert, space=task.grid.shape)
 
-    means = operator.network.inputs.mean[task.input_channels - len(task.params) :].tolist()
     given = {match_name(name, task.params, "parameter"): value for name, value in transfer.params.items()}
     params = dict(zip(task.params, means, strict=True)) | dict(dataset.params) | given
     return conform(

@@ -1,7 +1,7 @@
 """What a backbone must offer, and the table of backbones."""
 
 from abc import abstractmethod
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, SerializeAsAny
 from torch import nn
@@ -31,6 +31,9 @@ class BackboneConfig(Config):
     """Whether the change includes the last frame's move along a learned displacement."""
     standardise_windows: bool = False
     """Whether each history is scaled by its own mean and spread, instead of by the training data's."""
+
+    def as_asked(self) -> dict[str, Any]:
+        return {"backbone": self.backbone} | self.model_dump(mode="json", exclude_unset=True)
 
     def resolve(self, grid: Grid) -> Self:
         """Fill in the keys that follow from the training grid, and refuse those that do not fit it."""

@@ -19,6 +19,7 @@ from opforge.errors import DivergedError, InputError, NotFoundError
 from opforge.models.backbone import AnyBackbone
 from opforge.models.inputs import Inputs, Params, Query, check_inputs
 from opforge.models.network import Network
+from opforge.models.smooth import SmoothConvolution
 from opforge.models.trust import Answer, Trust
 from opforge.runtime import pass_size
 from opforge.storage import write_atomically
@@ -61,6 +62,12 @@ class Operator:
     @property
     def parameter_count(self) -> int:
         return sum(parameter.numel() for parameter in self.network.parameters())
+
+    @property
+    def weight_bytes(self) -> int:
+        """In memory, where smooth kernels are expanded to a matrix for each mode."""
+        expanded = (layer.weight for layer in self.network.modules() if isinstance(layer, SmoothConvolution))
+        return sum(weight.nbytes for weight in (*self.network.parameters(), *expanded))
 
     def predict(self, inputs: Inputs, params: Params = None, points: ArrayLike | None = None) -> Values:
         """The targets, or the frame after a history, as (batch, *grid or point, channel)."""

@@ -11,6 +11,8 @@ from opforge.models.pointwise import computed_type
 
 # Where the FFT overtakes the matrix products; `benchmarks/spectral_crossover.py` measures it.
 _FFT_FROM_MODES = {1: 48, 2: 48, 3: 32}
+# Callers choose the grid, so few of the large matrices are kept.
+_LONG_AXES = 1 << 13
 
 
 class SpectralConvolution(nn.Module):
@@ -36,7 +38,7 @@ def convolve(field: Tensor, weight: Tensor, padding: tuple[float, ...], add_to: 
     """
     modes = (weight.shape[0], *(size // 2 for size in weight.shape[1:-3]))
     # What is made while a graph is traced holds no values, and must not be kept.
-    choose = _transform.__wrapped__ if torch.compiler.is_compiling() else _transform
+    choose = _transform if torch.compiler.is_compiling() else _cached[sum(field.shape[1:-1]) > _LONG_AXES]
     fourier = choose(tuple(field.shape[1:-1]), padding, modes, computed_type(field), field.device)
     if fourier.modes != modes:  # a coarse grid holds fewer
         centred = (slice(m - kept, m + kept) for m, kept in zip(modes[1:], fourier.modes[1:], strict=True))
@@ -48,7 +50,6 @@ def prefers_fft(modes: Sequence[int], periods: Sequence[float]) -> bool:
     return max(modes) >= _FFT_FROM_MODES[len(modes)] and all(period.is_integer() for period in periods)
 
 
-@lru_cache(maxsize=64)
 @torch.inference_mode(False)  # a matrix cached during inference must still be usable in training
 def _transform(
     grid: tuple[int, ...], padding: tuple[float, ...], modes: tuple[int, ...], dtype: torch.dtype, device: torch.device
@@ -58,6 +59,9 @@ def _transform(
     if prefers_fft(modes, periods) and not torch.compiler.is_exporting():
         return FastTransform(grid, periods, modes)
     return MatrixTransform(grid, periods, modes, dtype, device)
+
+
+_cached = lru_cache(maxsize=64)(_transform), lru_cache(maxsize=2)(_transform)
 
 
 def _mix(spectrum: Tensor, weight: Tensor) -> Tensor:

@@ -19,5 +19,7 @@ def displaced(field: Tensor, displacement: Tensor, periodic: Sequence[bool]) -> 
         coordinates.append(position * (2 / (field.shape[axis] - 1)) - 1)
     if len(periodic) == 1:  # grid_sample has no line, so it gets a plane of one row
         field, coordinates = field[:, None], [torch.zeros_like(coordinates[0][:, None]), coordinates[0][:, None]]
-    sampled = grid_sample(field.movedim(-1, 1), torch.stack(coordinates[::-1], dim=-1), "bilinear", "border", True)
+    # Its backward pass reads out of bounds at a NaN.
+    points = torch.stack(coordinates[::-1], dim=-1).nan_to_num(0)
+    sampled = grid_sample(field.movedim(-1, 1), points, "bilinear", "border", True)
     return sampled.movedim(1, -1).reshape(shape)

@@ -13,12 +13,13 @@ from opforge.models.inputs import Query, check_inputs, read_number
 from opforge.models.operator import Operator
 from opforge.models.trust import Answer
 from opforge.serving import protocol
-from opforge.serving.limits import MAX_JSON_VALUES, check_limit, checked_cells
+from opforge.serving.limits import MAX_INPUT_VALUES, MAX_JSON_VALUES, check_limit, checked_cells
 from opforge.serving.schemas import ModelMetadata, RequestedOutput, TensorMetadata
 from opforge.serving.shelf import Served
 
 _PER_SAMPLE = ("out_of_distribution", "novelty")
 """Outputs that are sent only when asked for."""
+_OF_THE_PROTOCOL = ("binary_data", "content_type", "headers", "priority", "sequence_", "timeout", "triton_")
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 
 
@@ -43,13 +44,17 @@ def read_question(operator: Operator, request: Request, body: bytes) -> Question
         inputs = protocol.decode_npy(body)
     else:
         call = protocol.decode_request(body, headers.get(protocol.HEADER_LENGTH))
-        scalars |= _scalars(operator, call.parameters) | (in_tensors := _scalars(operator, call.tensors))
+        own = {key: value for key, value in call.parameters.items() if not key.startswith(_OF_THE_PROTOCOL)}
+        scalars |= _scalars(operator, call.parameters) | _scalars(operator, own, strict=True)
+        scalars |= (in_tensors := _scalars(operator, call.tensors))
         taken = {*map(fold, in_tensors)} - {*map(fold, task.given)}
         fields = {name: values for name, values in call.tensors.items() if fold(name) not in taken}
         points = None if "points" in task.given else fields.pop("points", None)
     if (steps := scalars.pop("steps", None)) is not None:
         steps = steps.item() if isinstance(steps, np.ndarray) and steps.size == 1 else steps
         operator.check_steps(steps)
+    arrays = [inputs] if call is None else call.tensors.values()
+    check_limit("The number of input values", sum(map(np.size, arrays)), MAX_INPUT_VALUES)
     query = check_inputs(task, fields if inputs is None else inputs, scalars, points)
     cells = checked_cells(query, steps)
     if call:

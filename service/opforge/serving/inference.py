@@ -1,13 +1,14 @@
 """The way of one inference request through a replica."""
 
+import asyncio
 import contextlib
 import os
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from fastapi import Request, Response
-from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import JSONResponse
 from pydantic import ByteSize, TypeAdapter, ValidationError
 
@@ -41,6 +42,7 @@ def refusal(error: OpforgeError) -> Response:
 class Inference:
     def __init__(self) -> None:
         self.metrics, self.shelf = Metrics(), Shelf(cache_bytes())
+        self._coders = ThreadPoolExecutor(2)  # few, since a body can grow to many times its size
         self.batcher = Batcher(self.metrics)
         self.requests, self.bodies = Capacity(limits.MOST_REQUESTS), Capacity(limits.MOST_BODY_BYTES)
         self.cells = Capacity(limits.MOST_ANSWER_CELLS)
@@ -57,10 +59,10 @@ class Inference:
                     (served.name, served.version),
                     len(body) + ("content-encoding" in request.headers) * limits.MAX_BODY_BYTES,
                 )
-                question = await _run(size, read_question, served.operator, request, body)
+                question = await self._run(size, read_question, served.operator, request, body)
                 held.enter_context(self.cells.hold(question.cells))
                 answer = await self.batcher.answer(served.operator, question.query, question.steps)
-                response = await _run(answer.values.nbytes, respond, served, question, answer)
+                response = await self._run(answer.values.nbytes, respond, served, question, answer)
         except OpforgeError as error:
             response = refusal(error)
         else:
@@ -80,6 +82,7 @@ class Inference:
             chunks.append(chunk)
         return b"".join(chunks)
 
-
-async def _run(size: int, function: Callable[..., T], *arguments: Any) -> T:
-    return function(*arguments) if size < _INLINE_BYTES else await run_in_threadpool(function, *arguments)
+    async def _run(self, size: int, function: Callable[..., T], *arguments: Any) -> T:
+        if size < _INLINE_BYTES:
+            return function(*arguments)
+        return await asyncio.wrap_future(self._coders.submit(function, *arguments))

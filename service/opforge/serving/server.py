@@ -31,6 +31,8 @@ _BUSY_REQUESTS = 8
 class Endpoint:
     def __init__(self, threads: int) -> None:
         torch.set_num_threads(threads)
+        if not ray.get_gpu_ids():  # Ray leaves all GPUs visible to an actor that has reserved none
+            os.environ["CUDA_VISIBLE_DEVICES"] = ""
         keep_freed_memory()
         # By default MLflow's client keeps trying for minutes, while a request waits for its refusal.
         os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")

@@ -12,7 +12,7 @@ from opforge.errors import NotFoundError, redact
 from opforge.models.operator import Operator
 from opforge.registry.models import CHAMPION, find_version, load_version, version_numbers
 from opforge.runtime import best_device
-from opforge.serving.limits import UnavailableError
+from opforge.serving.limits import MOST_REQUESTS, Capacity, UnavailableError
 
 REFRESH_SECONDS = 2.0
 _MOST_ROUTES = 32
@@ -40,6 +40,8 @@ class Shelf:
         self._watchers: dict[Route, asyncio.Task[None]] = {}
         # By source too, which keeps apart a deleted model and a new one that reuses its name and number.
         self._loaded: WeakValueDictionary[tuple[str, str, str], Served] = WeakValueDictionary()
+        # Requests that wait for a hanging registry must leave room for the models that are loaded.
+        self._waiting = Capacity(MOST_REQUESTS // 2)
         self._lookups = ThreadPoolExecutor(_MOST_ROUTES)
 
     def loaded(self) -> set[Served]:
@@ -55,7 +57,8 @@ class Shelf:
                 return self._keep(route, served)
         if route not in self._opening:
             self._opening[route] = asyncio.create_task(self._open(route))
-        return await asyncio.shield(self._opening[route])
+        with self._waiting.hold(1):
+            return await asyncio.shield(self._opening[route])
 
     async def versions(self, served: Served) -> list[str]:
         """While the registry is down, just this one."""
@@ -81,7 +84,7 @@ class Shelf:
             key = (version.name, str(version.version), version.source)
             if (served := self._loaded.get(key)) is None:
                 operator = load_version(version, best_device())
-                served = self._loaded.setdefault(key, Served(*key[:2], operator, 4 * operator.parameter_count))
+                served = self._loaded.setdefault(key, Served(*key[:2], operator, operator.weight_bytes))
             return served
 
         return await asyncio.wrap_future(self._lookups.submit(fetch))

@@ -28,8 +28,7 @@ class Feed:
     def __init__(self, problem: Problem, team: Team) -> None:
         self.problem, self.team, self.recipe = problem, team, problem.recipe
         self.batch_size = self.recipe.train.batch_size or 1
-        whole_pass, config = -(-len(problem.parts["train"]) // self.batch_size), self.recipe.train
-        self.steps_per_epoch = -(-config.steps // (config.epochs or 1)) if config.steps else whole_pass
+        self.steps_per_epoch = problem.steps_per_epoch
         noise = self.recipe.train.input_noise
         self.noise = noise * field_spread(problem.task, statistics_batches(problem.parts["train"])) if noise else None
 

@@ -11,6 +11,7 @@ from opforge.data.augmentation import choose_symmetries
 from opforge.data.dataset import Dataset
 from opforge.data.examples import Examples
 from opforge.data.roles import conform, derive_task
+from opforge.data.simulated import draws
 from opforge.data.splits import Part, split
 from opforge.data.task import Batch, Task
 from opforge.errors import InputError
@@ -37,6 +38,13 @@ class Problem:
     forms: list[Examples]
     symmetries: tuple[Symmetry, ...]
     initial: Operator | None
+
+    @property
+    def steps_per_epoch(self) -> int:
+        config = self.recipe.train
+        if config.steps:
+            return math.ceil(config.steps / (config.epochs or 1))
+        return math.ceil(len(self.parts["train"]) / (config.batch_size or 1))
 
 
 def statistics_batches(examples: Examples) -> Iterator[Batch]:
@@ -100,9 +108,8 @@ def _form_part(recipe: Recipe, form: Form, source: Dataset, parts: dict[str, Exa
 
 def _starts_alike(source: Dataset, held_out: Examples) -> bool:
     """Whether a form was simulated from the same random states, so that its samples would give these away."""
-    ours, theirs = (dataset.metadata.get("simulation") for dataset in (source, held_out.dataset))
-    if ours and theirs:
-        return (ours["equation"], ours["seed"]) == (theirs["equation"], theirs["seed"])
+    if draws(source) and draws(held_out.dataset):
+        return draws(source) == draws(held_out.dataset)
     name, first = next(iter(held_out.task.given)), range(1)
     return np.array_equal(source.fields[name].read(first, first), held_out.dataset.fields[name].read(first, first))
 

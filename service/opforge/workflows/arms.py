@@ -47,6 +47,8 @@ class StudyConfig(Config):
     def _is_feasible(self) -> Self:
         if self.swept and not _may_differ(self.swept) and not self.swept.startswith("data."):
             raise ValueError(f"'{self.swept}' cannot be swept")
+        if self.arms and all(self.swept in changes for changes in self.arms.values()):
+            raise ValueError(f"every arm sets '{self.swept}', so sweeping it would change nothing")
         if len(self.values) < len(self.sweep.get(self.swept, ())):
             raise ValueError("the sweep lists a value twice")
         if (runs := max(2, len(self.arms)) * len(self.values) * self.seeds) > _MOST_RUNS:
@@ -64,10 +66,11 @@ class StudyConfig(Config):
         return changes or {"": {}}
 
     def settled(self, base: RunConfig) -> Self:
+        weight = {} if self.swept == "lr2.weight" else {"lr2.weight": base.alignment.weight or LR2Config().weight}
         arms: dict[str, Any] = self.arms or (
             {"baseline": {"multiphysics.ratio": 0}, "joint": {}}
-            if base.forms
-            else {"control": {"lr2.weight": 0}, "lr2": {"lr2.weight": base.alignment.weight or LR2Config().weight}}
+            if base.forms or self.swept.startswith("multiphysics.")
+            else {"control": {"lr2.weight": 0}, "lr2": weight}
         )
         controls = [match_name(name, arms, "arm") for name in self.controls] or list(arms)[:1]
         return self.replace(arms=arms, controls=list(dict.fromkeys(controls)))
@@ -83,6 +86,10 @@ class StudyConfig(Config):
                     raise self.blame(value, arm, error) from None
         return found
 
+    def sets_length(self, arm: str) -> bool:
+        """Whether this arm or the first control chooses how long it trains."""
+        return bool({"train.epochs", "train.steps"} & {*self.arms[arm], *self.arms[self.controls[0]]})
+
     def blame(self, value: str, arm: str, error: InputError) -> InputError:
         return InputError(f"In the arm '{arm}'{f' with {self.swept}={value}' * bool(value)}: {error}")
 
@@ -92,7 +99,8 @@ class StudyRunConfig(RunConfig):
 
 
 def _may_differ(key: str) -> bool:
-    return is_searchable(key) and key.partition(".")[0] not in ("seed", "study")
+    # A longer history skips the first frames, which are often the hardest.
+    return is_searchable(key) and key != "data.history" and key.partition(".")[0] not in ("seed", "study")
 
 
 def _label(value: Any) -> str:

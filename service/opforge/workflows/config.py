@@ -41,6 +41,10 @@ class RunConfig(Recipe):
                 raise ValueError(f"{redact(uri)} holds a secret, and configs are logged. Pass it in the environment.")
         return self
 
+    def as_asked(self) -> dict[str, Any]:
+        """Without the backbone's defaults, which a trial or an arm with another backbone must not inherit."""
+        return self.model_dump(mode="json") | {"model": self.model.as_asked()}
+
     def without(self, section: str) -> "RunConfig":
         """The plain config beneath a search or a study."""
         return RunConfig.parse({key: value for key, value in self if key != section})

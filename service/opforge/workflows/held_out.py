@@ -9,6 +9,7 @@ from opforge.data.examples import Examples
 from opforge.data.opening import open_dataset
 from opforge.data.options import ReadOptions
 from opforge.data.roles import conform
+from opforge.data.simulated import draws
 from opforge.data.splits import Part
 from opforge.errors import InputError
 from opforge.models.operator import Operator
@@ -17,6 +18,7 @@ from opforge.training.problem import prepare
 from opforge.workflows.config import RunConfig
 from opforge.workflows.sources import materialise
 
+_ADVICE = "Pass --data with samples that neither model has seen."
 _MEMORY = DataConfig.model_fields["memory"].default
 
 
@@ -40,27 +42,22 @@ def held_out_data(operator: Operator, uri: Uri | None, options: ReadOptions) -> 
     return examples
 
 
-def unseen_by(operator: Operator, examples: Examples) -> Examples:
+def unseen_by(operator: Operator, examples: Examples, role: str = "champion") -> Examples:
     """Without the samples that this model was trained or chosen on, as far as its record tells."""
     provenance, dataset = operator.spec.provenance, examples.dataset
     if "config" not in provenance:
         return examples
-    data, simulation = _config(operator).data, dataset.metadata.get("simulation")
-    if data.simulate and simulation:
-        if (data.simulate.equation, data.simulate.seed) != (simulation["equation"], simulation["seed"]):
-            return examples
-    elif provenance["data_fingerprint"] != dataset.fingerprint:
-        if data.uri == dataset.uri:
-            raise InputError(
-                f"{dataset.uri} has changed, so the champion may have been trained on any sample. Pass --data."
-            )
+    same_draws = draws(dataset) and draws(dataset) == provenance["data_draws"]
+    if not same_draws and provenance["data_fingerprint"] != dataset.fingerprint:
+        if _config(operator).data.uri == dataset.uri:
+            raise InputError(f"{dataset.uri} has changed, so the {role} may have been trained on any sample. {_ADVICE}")
         return examples
     parts, samples, frames = _parts(operator), examples.part.samples, examples.part.frames
     for used in (parts["train"].part, parts["validation"].part):
         if frames is None or used.frames is None or set(frames) & set(used.frames):
             samples = np.setdiff1d(samples, used.samples)
     if not len(samples):
-        raise InputError("The champion was trained on all of the candidate's test samples. Pass --data.")
+        raise InputError(f"The {role} was trained on all of the samples to compare on. {_ADVICE}")
     return Examples(dataset, examples.task, Part(samples, frames), examples.device, examples.memory)
 
 

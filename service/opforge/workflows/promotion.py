@@ -1,13 +1,15 @@
 """Changing the champion: forwards through a comparison, or backwards."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
 from opforge.data.examples import Examples
 from opforge.data.options import ReadOptions
+from opforge.data.roles import check_same_extent
 from opforge.data.task import Task
 from opforge.errors import InputError, RefusedError
-from opforge.evaluation.baselines import baseline_errors
+from opforge.evaluation.baselines import trivial_predictors
 from opforge.evaluation.scores import mean_error, typical_size
 from opforge.models.operator import Operator
 from opforge.registry.champions import champion_of, crown, predecessor, restore
@@ -38,11 +40,16 @@ def promote(model: str, uri: Uri | None = None, /, force: bool = False, **option
         champion = holder and load_version(holder, candidate.device)
         _check_same_interface(candidate.task, (champion or candidate).task)
         examples = held_out_data(candidate, uri, reading)
-        errors = _errors(candidate, champion, unseen_by(champion, examples) if champion and uri is None else examples)
+        if uri is not None:
+            examples = unseen_by(candidate, examples, "candidate")
+        if champion:
+            check_same_extent(examples.dataset, champion.task)
+            examples = unseen_by(champion, examples)
+        errors = _errors(candidate, champion, examples)
         objections = [
             f"It loses to the {name.replace('_', ' ')}: {errors['candidate']:.3g} against {error:.3g}."
             for name, error in errors.items()
-            if name != "candidate" and not errors["candidate"] <= error
+            if name != "candidate" and (errors["candidate"] > error or not math.isfinite(errors["candidate"]))
         ]
     except InputError as error:
         if not force:
@@ -70,7 +77,9 @@ def rollback(model: str) -> Change:
 def _check_same_interface(candidate: Task, champion: Task) -> None:
     def interface(task: Task) -> dict[str, Any]:
         step = task.time_step and float(f"{task.time_step:.3g}")
-        return {"inputs": list(task.input_shapes().items()), "outputs": list(task.predicted.items()), "time step": step}
+        units = {name: task.units[name] for name in candidate.units.keys() & champion.units.keys()}
+        tensors = {"inputs": list(task.input_shapes().items()), "outputs": list(task.predicted.items())}
+        return tensors | {"time step": step, "units": units}
 
     ours, theirs = interface(candidate), interface(champion)
     for part in ours:
@@ -81,6 +90,7 @@ def _check_same_interface(candidate: Task, champion: Task) -> None:
 
 
 def _errors(candidate: Operator, champion: Operator | None, examples: Examples) -> dict[str, float]:
+    """All from the same inputs, so a model of one frame does not meet the extrapolation from two."""
     typical, models = typical_size(examples), {"candidate": candidate, "champion": champion}
-    errors = {name: mean_error(model.network, examples.sweep(), typical) for name, model in models.items() if model}
-    return errors | baseline_errors(examples, typical)
+    rivals = {name: model.network for name, model in models.items() if model} | trivial_predictors(examples)
+    return {name: mean_error(predict, examples.sweep(), typical) for name, predict in rivals.items()}

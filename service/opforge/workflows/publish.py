@@ -9,6 +9,7 @@ import safetensors.torch
 
 import opforge
 from opforge.console import say
+from opforge.data.simulated import draws
 from opforge.errors import InputError
 from opforge.evaluation.calibration import TrustConfig, calibrate
 from opforge.evaluation.findings import Findings, assess
@@ -39,6 +40,7 @@ def origin(problem: Problem) -> dict[str, str]:
     return {
         "opforge_version": opforge.__version__,
         "data_fingerprint": problem.dataset.fingerprint,
+        "data_draws": draws(problem.dataset),
         "test_data_fingerprint": problem.parts["test"].dataset.fingerprint,
         "basic_data_fingerprint": ",".join(form.dataset.fingerprint for form in problem.forms),
     }

@@ -45,8 +45,9 @@ def varied(base: AnyRecipe, changes: Mapping[str, Any]) -> AnyRecipe:
         key.startswith("data.simulate") for key in changes
     ):  # an equation defined in Python has no name to parse
         settings["data"]["simulate"] = base.data.simulate
-    if "model.backbone" in changes:  # the keys of one backbone mean nothing to another
-        settings["model"] = base.model.model_dump(exclude_defaults=True)
+    if settings.get("init") and any(key.partition(".")[0] == "model" for key in changes):
+        raise InputError("With `init`, the model is that of the first run, so its keys cannot vary.")
+    settings["model"] = base.model.as_asked()
     for key, value in changes.items():
         set_key(settings, key, value)
     return freeze(base.parse(settings))

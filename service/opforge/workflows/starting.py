@@ -15,7 +15,7 @@ from opforge.workflows.settings import Source, load_settings, parse_yaml
 from opforge.workflows.sources import freeze
 
 AnyConfig = TypeVar("AnyConfig", bound=RunConfig)
-_FREE_ON_RESUME = ("cluster", "checkpoint")
+FREE_ON_RESUME = ("cluster", "checkpoint")
 
 
 def settle(
@@ -26,7 +26,7 @@ def settle(
     settings, run = load_settings(config, overrides), None
     if resume is not None:
         changes = {key.lower(): values for key, values in settings.items()}
-        if fixed := [key for key in changes if key not in _FREE_ON_RESUME or not isinstance(changes[key], Mapping)]:
+        if fixed := [key for key in changes if key not in FREE_ON_RESUME or not isinstance(changes[key], Mapping)]:
             raise InputError(
                 f"A resumed run keeps its config, so '{fixed[0]}' cannot be set. Only cluster.* and checkpoint.* can."
             )

@@ -25,7 +25,7 @@ from opforge.workflows.config import RunConfig
 from opforge.workflows.publish import REPORT_FILE, check_report_name, check_same_data, origin
 from opforge.workflows.settings import Source
 from opforge.workflows.sources import materialise_together, with_held_out_counts
-from opforge.workflows.starting import settle
+from opforge.workflows.starting import FREE_ON_RESUME, settle
 from opforge.workflows.study_run import Finished, StudyRun, perform
 from opforge.workflows.suites import prepare_suites
 from opforge.workflows.train import repeatable
@@ -54,7 +54,7 @@ class _Arm:
 
     def key(self, seed: int) -> str:
         """Arms that come to the same config share their runs."""
-        return f"{_digest(self.config.model_dump(mode='json'))}-{seed}"
+        return f"{_digest(self.config.model_dump(mode='json', exclude={*FREE_ON_RESUME}))}-{seed}"
 
 
 def study(config: Source = None, *overrides: str, resume: str | None = None, out: Uri | None = None) -> StudyResult:
@@ -68,7 +68,7 @@ def study(config: Source = None, *overrides: str, resume: str | None = None, out
     if parent is None:
         parent = start_run(base.model_name, data | {"kind": "study"}, "study")
         parent.log_tags({"checkpoints": storage_uri("studies", parent.id)})
-        parent.log_config(asked.replace(study=design).model_dump(mode="json"))
+        parent.log_config(asked.replace(study=design).as_asked())
     check_same_data(parent, data)
     say(f"Study {parent.id}. If it is stopped, continue it with `opforge study --resume {parent.id}`.")
 
@@ -97,14 +97,23 @@ def study(config: Source = None, *overrides: str, resume: str | None = None, out
 
 def _prepared(design: StudyConfig, base: RunConfig, initial: Operator | None) -> dict[tuple[str, str], _Arm]:
     """Every arm is checked, and all data is made, before the first run starts."""
-    asked, arms = design.configs(base), {}
-    for place, config in zip(asked, materialise_together(list(asked.values()), base.cluster), strict=True):
+    asked, problems, arms = design.configs(base), {}, {}
+    configs = dict(zip(asked, materialise_together(list(asked.values()), base.cluster), strict=True))
+    for place, config in configs.items():
         try:
-            problem = prepare(config, torch.device("cpu"), initial)
-            prepare_suites(problem.parts[design.score_on].dataset, design.evaluate, base.cluster)
+            problems[place] = prepare(config, torch.device("cpu"), initial)
+            prepare_suites(problems[place].parts[design.score_on], design.evaluate, base.cluster)
         except InputError as error:
             raise design.blame(*place, error) from None
-        arms[place] = _Arm(config, repeatable(problem, asked[place]), origin(problem))
+    for (value, arm), problem in problems.items():
+        config, logged = configs[value, arm], repeatable(problem, asked[value, arm])
+        control = problems[value, design.controls[0]]
+        # With fewer examples, as many epochs would be fewer steps.
+        if len(problem.parts["train"]) != len(control.parts["train"]) and not design.sets_length(arm):
+            epochs = control.recipe.train.epochs or 1
+            length = {"epochs": epochs, "steps": epochs * control.steps_per_epoch}
+            config, logged["train"] = config.replace(train=config.train.replace(**length)), logged["train"] | length
+        arms[value, arm] = _Arm(config, logged, origin(problem))
     return arms
 
 

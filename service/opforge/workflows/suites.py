@@ -13,9 +13,9 @@ from opforge.config import Config, Listed, Names, as_list, match_name
 from opforge.console import say
 from opforge.data.dataset import Dataset
 from opforge.data.examples import Examples
-from opforge.data.opening import open_dataset
 from opforge.data.options import ReadOptions
 from opforge.data.roles import conform
+from opforge.data.task import Task
 from opforge.errors import DivergedError, InputError
 from opforge.evaluation.findings import ROLLOUT_STARTS, Findings, assess, metric_name
 from opforge.evaluation.suites import analyse_latents, noise_errors
@@ -55,12 +55,11 @@ class EvaluateConfig(Config):
     """The parameter that colours the latent plot."""
 
 
-def prepare_suites(dataset: Dataset, config: EvaluateConfig, cluster: ClusterConfig) -> None:
+def prepare_suites(examples: Examples, config: EvaluateConfig, cluster: ClusterConfig) -> None:
     """Refuse what would fail after training, and simulate once what many runs will read."""
-    _colour(dataset, config)
-    for transfer in config.transfer if "transfer" in config.suites else ():
-        open_dataset(transfer.uri, **transfer.reading())
-    for _, _, equation in _variants(dataset, config):
+    _colour(examples.dataset, config)
+    _transferred(examples.task, [0] * len(examples.task.params), config)
+    for _, _, equation in _variants(examples.dataset, config):
         with contextlib.suppress(InputError, DivergedError):  # each run lists it as skipped
             simulated(equation, cluster)
 
@@ -70,7 +69,9 @@ def run_suites(
 ) -> Findings:
     """`stage1` is what LR² kept, if anything, and `embed` asks for the slow t-SNE of its codes."""
     colour = _colour(examples.dataset, config)
-    transfers = [open_transfer(transfer, operator) for transfer in config.transfer if "transfer" in config.suites]
+    task = operator.task
+    means = operator.network.inputs.mean[task.input_channels - len(task.params) :].tolist()
+    transfers = _transferred(task, means, config)
     findings = assess(operator, examples, config.steps if "rollout" in config.suites else 0, config.starts)
     if "noise" in config.suites:
         findings.noise = noise_errors(operator, examples, config.noise)
@@ -82,6 +83,10 @@ def run_suites(
     elif "latent" in config.suites:
         findings.skipped["latent"] = "It needs the encoders that a run with LR² keeps in this MLflow store."
     return findings
+
+
+def _transferred(task: Task, means: list[float], config: EvaluateConfig) -> list[Dataset]:
+    return [open_transfer(transfer, task, means) for transfer in config.transfer if "transfer" in config.suites]
 
 
 def _colour(dataset: Dataset, config: EvaluateConfig) -> str | None:

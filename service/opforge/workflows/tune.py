@@ -50,7 +50,7 @@ def tune(config: Source = None, *overrides: str, resume: str | None = None) -> T
     if parent is None:
         parent = start_run(base.model_name, origin(problem) | {"kind": "tune"})
         parent.log_tags({"trials": storage_uri("searches", parent.id)})
-        parent.log_config(asked.model_dump(mode="json"))
+        parent.log_config(asked.as_asked())
     check_same_data(parent, origin(problem))
     say(f"Search {parent.id}. If it is stopped, continue it with `opforge tune --resume {parent.id}`.")
     trials = Trials(base, search, parent.tags["trials"], initial)

@@ -1,0 +1,2 @@
+extends: study-lr2-burgers
+train: {epochs: 150}

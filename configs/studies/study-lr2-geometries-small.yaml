@@ -1,0 +1,6 @@
+extends: study-lr2-geometries
+data:
+  simulate: {points: 3000}
+  split: {test: 100}
+  grid: 32
+train: {epochs: 80}

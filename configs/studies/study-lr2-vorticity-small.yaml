@@ -1,0 +1,5 @@
+extends: study-lr2-vorticity
+data:
+  simulate: {samples: 100, resolution: 32}
+  split: {test: 32}
+train: {epochs: 20}

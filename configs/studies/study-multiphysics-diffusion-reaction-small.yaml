@@ -1,0 +1,16 @@
+extends: study-multiphysics-diffusion-reaction
+data:
+  simulate: {samples: 8, resolution: 48, frames: 41}
+  split: {validation: 2, test: 8}
+train: {steps: 1000, epochs: 10, batch_size: 2}
+multiphysics: {batch_size: 6}
+study:
+  arms:
+    baseline: {multiphysics.ratio: 0, train.batch_size: 4}
+    equal compute: {multiphysics.ratio: 0, train.batch_size: 8, train.epochs: 10}
+    downsampled:
+      multiphysics.forms: {terms: full, coarse: {resolution: 36, frames: 21}}
+    joint downsampled:
+      multiphysics: {cost: 8, forms: {coarse: {resolution: 36, frames: 21}}}
+  sweep:
+    data.simulate.samples: [4, 16]
