@@ -67,6 +67,7 @@ def compare(home, equation, shifts, *overrides):
         batches = list(whole(operator, dataset).sweep())
         return torch.cat([batch.inputs for batch in batches]), torch.cat([batch.targets for batch in batches])
 
+    @torch.no_grad()
     def each(function, inputs):
         return torch.cat([torch.as_tensor(function(rows)) for rows in inputs.split(32)])
 
@@ -90,9 +91,11 @@ def compare(home, equation, shifts, *overrides):
         )
         areas = {n: roc_auc_score(labels, torch.cat([scores[n], each(f, shifted)])) for n, f in scorers.items()}
         print(f"  {case}: error {growth:.1f}×; AUROC", ", ".join(f"{n} {area:.3f}" for n, area in areas.items()))
-    one = {name: inputs[:1, ..., [n]].numpy() for n, name in enumerate(operator.task.given)}
+    one = inputs[:1].numpy()
     seconds = interleaved({"bare": lambda: operator.predict(one), "flag": lambda: operator.answer(one)}, rounds=300)
-    print(f"  the flag adds {seconds['flag'] / seconds['bare'] - 1:.0%} to {1e3 * seconds['bare']:.2f} ms", flush=True)
+    print(
+        f"  the flag adds {1e3 * (seconds['flag'] - seconds['bare']):.2f} ms to {1e3 * seconds['bare']:.2f}", flush=True
+    )
 
 
 def burgers(home):

@@ -1,5 +1,7 @@
 """The `opforge` command. Each subcommand imports what it needs only when it runs, so help is instant."""
 
+import atexit
+import gc
 import signal
 import sys
 
@@ -34,6 +36,9 @@ app.add_typer(registry.app, name="models")
 
 def main(arguments: list[str] | None = None) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a stopped job cleans up as well
+    # Searching the libraries' million objects for cycles takes a fifth of their import, and seconds at exit.
+    gc.set_threshold(25_000)
+    atexit.register(gc.freeze)
     try:
         app(arguments, prog_name="opforge")
     except OpforgeError as error:

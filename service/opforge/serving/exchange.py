@@ -53,8 +53,8 @@ def read_question(operator: Operator, request: Request, body: bytes) -> Question
     if (steps := scalars.pop("steps", None)) is not None:
         steps = steps.item() if isinstance(steps, np.ndarray) and steps.size == 1 else steps
         operator.check_steps(steps)
-    arrays = [inputs] if call is None else call.tensors.values()
-    check_limit("The number of input values", sum(map(np.size, arrays)), MAX_INPUT_VALUES)
+    arrays = fields.values() if inputs is None else [inputs]
+    check_limit("The number of input values", sum(each.size for each in arrays), MAX_INPUT_VALUES)
     query = check_inputs(task, fields if inputs is None else inputs, scalars, points)
     cells = checked_cells(query, steps)
     if call:

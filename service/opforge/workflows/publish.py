@@ -13,7 +13,6 @@ from opforge.data.simulated import draws
 from opforge.errors import InputError
 from opforge.evaluation.calibration import TrustConfig, calibrate
 from opforge.evaluation.findings import Findings, assess
-from opforge.evaluation.report import draw_figures, render_report
 from opforge.models.operator import FORMAT_VERSION, Operator, OperatorSpec
 from opforge.models.trust import Trust
 from opforge.registry.models import register
@@ -97,6 +96,8 @@ def _calibrated(operator: Operator, problem: Problem, config: TrustConfig) -> tu
 
 def written_up(title: str, findings: Findings) -> dict[str, bytes]:
     """The report and its figures, by file name."""
+    from opforge.evaluation.report import draw_figures, render_report  # matplotlib would delay the first step
+
     figures = draw_figures(findings)
     report = render_report(title, findings, figures).encode()
     return {REPORT_FILE: report} | {f"figures/{name}.png": content for name, (_, content) in figures.items()}
