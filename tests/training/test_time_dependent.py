@@ -80,7 +80,7 @@ def test_fine_tuning_simulates_samples_that_the_first_model_never_saw(evolving_m
     assert opforge.load(tuned.model_uri).spec.provenance["config"]["data"]["simulate"]["seed"] == 1
 
 
-@pytest.mark.parametrize("name", [name for name in presets() if not name.startswith("tune-")])
+@pytest.mark.parametrize("name", [name for name in presets() if not name.startswith(("tune-", "study-"))])
 def test_every_preset_takes_a_step_at_its_own_grid_and_model_size(name):
     settings = load_settings(
         name, ["data.simulate.samples=2", "data.split={validation: 1, test: 1}", "train.batch_size=1"]

@@ -1,6 +1,7 @@
 import pytest
 
 from opforge import InputError
+from opforge.workflows.arms import StudyRunConfig
 from opforge.workflows.config import RunConfig
 from opforge.workflows.settings import load_settings, presets
 from opforge.workflows.tune import TuneConfig
@@ -65,6 +66,6 @@ def test_a_repeated_key_is_refused(tmp_path):
 
 @pytest.mark.parametrize("name", presets())
 def test_presets_are_valid_and_survive_a_dump(name):
-    schema = TuneConfig if name.startswith("tune-") else RunConfig
+    schema = {"tune": TuneConfig, "study": StudyRunConfig}.get(name.partition("-")[0], RunConfig)
     config = schema.parse(load_settings(name))
     assert schema.parse(config.model_dump(mode="json")) == config

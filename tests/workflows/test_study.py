@@ -51,7 +51,7 @@ def test_a_run_of_a_study_is_the_one_that_its_logged_config_trains(swept):
 def test_arms_are_scored_on_the_same_data_and_equal_ones_share_their_runs(swept):
     table = rows(swept.table)
     assert len({row["baseline/last_frame/test_rel_l2"] for row in table}) == 1
-    assert {(row["value"], row["train_steps"]) for row in table} == {("4", "15"), ("8", "30")}
+    assert {(row["value"], row["train_steps"]) for row in table} == {("4", "21"), ("8", "42")}
     assert (len(table), len(find_run(swept.run_id).children())) == (12, 8)
     assert {each["change"] for each in swept.comparisons if each["arm"] == "also baseline"} == {0}
 

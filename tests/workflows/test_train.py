@@ -92,7 +92,7 @@ def test_a_diverged_run_fails_and_registers_nothing(tmp_path, capsys):
     pairs = smoothing_pairs(tmp_path / "diverging.npz")
     code, out, err = run_cli(capsys, "train", "--data", pairs, "--json", *TINY, "train.learning_rate=1e20")
     assert (code, out) == (1, "")
-    assert "epoch 1, step 2" in err
+    assert "epoch 1, step 3" in err
     [run] = connect().search_runs([connect().get_experiment_by_name("diverging").experiment_id])
     assert run.info.status == "FAILED"
     with pytest.raises(opforge.InputError, match="no model 'diverging'"):

@@ -17,7 +17,7 @@ _DECAY_PER_SQUARED_LOSS, _MOST_DECAY = 250.0, 2.0
 
 class Optimizer:
     def __init__(self, objective: Objective, config: TrainConfig) -> None:
-        self.config, self.learning_rate = config, 0.0
+        self.config = config
         # An FNO's weights per mode are most of it, and all of its overfitting.
         bulk = {layer.weight for layer in objective.modules() if isinstance(layer, SpectralConvolution)}
 
@@ -40,12 +40,15 @@ class Optimizer:
         self.parts = [SOAP(groups(matrices), betas=_SOAP_BETAS)] if matrices else []
         self.parts += [torch.optim.AdamW(groups(rest), betas=_SOAP_BETAS, fused=True)]
 
+    @property
+    def learning_rate(self) -> float:
+        return self.parts[0].param_groups[0]["lr"]
+
     def step(self, progress: float, last_loss: float) -> None:
         """Apply the gradients at this fraction of training, and drop them."""
-        self.learning_rate = (self.config.learning_rate or 0) * _rate_factor(self.config.warmup, progress)
         for part in self.parts:
             for group in part.param_groups:
-                group["lr"] = self.learning_rate
+                group["lr"] = (self.config.learning_rate or 0) * _rate_factor(self.config.warmup, progress)
                 group["weight_decay"] = _weight_decay(self.config, group["bulk"], last_loss)
             part.step()
             part.zero_grad()

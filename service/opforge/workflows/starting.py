@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import TypeVar
 
 from opforge.cluster.config import require_shared_services
+from opforge.config import fold
 from opforge.console import say
 from opforge.errors import InputError
 from opforge.models.operator import Operator
@@ -15,6 +16,7 @@ from opforge.workflows.settings import Source, load_settings, parse_yaml
 from opforge.workflows.sources import freeze
 
 AnyConfig = TypeVar("AnyConfig", bound=RunConfig)
+_OWN_COMMANDS = {"search": "tune", "study": "study"}
 FREE_ON_RESUME = ("cluster", "checkpoint")
 
 
@@ -34,6 +36,9 @@ def settle(
         settings = parse_yaml(logged, f"the config of run {resume}")
         for section, values in changes.items():
             settings[section] |= values
+    for section, command in _OWN_COMMANDS.items():
+        if command != kind and section in map(fold, settings):
+            raise InputError(f"The config has a `{section}` section, so it is for `opforge {command}`.")
     asked = schema.parse(settings)
     asked = freeze(asked.replace(name=asked.model_name, init=asked.init and pinned(asked.init)))
     initial = load(asked.init) if asked.init else None
