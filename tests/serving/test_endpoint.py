@@ -1,3 +1,4 @@
+import contextlib
 import gzip
 import json
 import socket
@@ -249,5 +250,9 @@ def test_service_returns_after_its_replicas_are_killed(server, client):
     for process in (killed := replicas(server.members())):
         process.kill()
     assert killed
-    wait_for(lambda: client.post(INFER, **npy(X)).status_code == 200)
-    np.testing.assert_array_equal(from_npy(client.post(INFER, **npy(X)).content), expected())
+
+    def answered():
+        with contextlib.suppress(httpx.RemoteProtocolError):  # it reached a replica that was dying
+            return (reply := client.post(INFER, **npy(X))).status_code == 200 and reply
+
+    np.testing.assert_array_equal(from_npy(wait_for(answered).content), expected())
