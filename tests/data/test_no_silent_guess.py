@@ -160,6 +160,7 @@ def test_a_file_for_each_step_is_one_trajectory_and_predictions_keep_its_clock(t
     assert predict(tmp_path / "untimed.nc")[0] == 0
     assert_array_equal(xarray.load_dataset(out)["u"], expected[..., 0])
     assert "counts time in days" in predict(save_dated(dated(u, 144 * np.arange(60)), tmp_path / "a.nc", "days"))[2]
+    assert "spans 1 " in predict(save_dated(dated(u, 6 * np.arange(60), 1), tmp_path / "unit.nc"))[2]
     assert "spans 500" in predict(save_dated(dated(u, 6 * np.arange(60), 500), tmp_path / "b.nc"))[2]
     assert "overwrite" in predict(steps, steps / "step_3.nc")[2]
 

@@ -33,9 +33,10 @@ def predict(
         answer = predict(model, source, out, steps, numbers, read_options(settings))
     shape, bound, flags = answer.values.shape, answer.error_bound, answer.out_of_distribution
     flagged = None if flags is None else flags.nonzero()[0].tolist()
+    why = "the model is uncalibrated" if flags is None else "it was calibrated on another grid or for fewer steps"
     lines = [
         f"Wrote {shape} to {out}.",
-        "No error bound is calibrated." if bound is None else f"Error bound: {bound:.3g}.",
+        f"No error bound: {why}." if bound is None else f"Error bound: {bound:.3g}.",
     ]
     if flagged:
         lines.append(f"{len(flagged)} sample(s) are unlike the training data, and have no bound: {brief(flagged)}.")

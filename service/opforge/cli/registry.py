@@ -72,5 +72,8 @@ def rollback(name: str, as_json: JsonFlag = False) -> None:
 
 
 def _emit_change(change: Any, as_json: bool) -> None:
-    lines = [*table(list(change.errors.items())), *change.overruled, f"The champion is {change.champion}."]
+    lines = [f"Relative L2 error on {change.examples} examples:"] * bool(change.errors)
+    lines += [*table(list(change.errors.items())), *change.overruled]
+    unchanged = change.previous == change.champion
+    lines.append(f"The champion is {'already' if unchanged else 'now'} {change.champion}.")
     emit(as_json, asdict(change), lines)

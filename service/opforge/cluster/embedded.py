@@ -8,6 +8,7 @@ import signal
 import site
 import sys
 import tempfile
+import threading
 import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -69,6 +70,8 @@ def embedded_ray(cpus: int, settings: Mapping[str, str] | None = None, setup_hoo
                 )
             finally:
                 daemons.update(set(psutil.Process().children()) - others)
+        if threading.current_thread() is threading.main_thread() and (handler := signal.getsignal(signal.SIGTERM)):
+            signal.signal(signal.SIGTERM, handler)  # Ray has put a native one before it, which prints a crash report
         yield
 
 

@@ -161,10 +161,11 @@ def with_task_fields(dataset: Dataset, task: Task, wanted: Mapping[str, int]) ->
 def check_same_extent(dataset: Dataset, task: Task) -> None:
     """An Operator would stretch any grid over its own domain. Data without coordinates is taken on trust."""
     grid = dataset.domain
-    if grid is None or grid.is_unit_box or task.grid.is_unit_box:
+    if grid is None:
         return
     for theirs, ours in zip(grid.axes, task.grid.axes, strict=True):
-        if abs(theirs.length - ours.length) > 1.01 * max(theirs.step, ours.step):
+        known = not theirs.assumed and not ours.assumed
+        if known and abs(theirs.length - ours.length) > 1.01 * max(theirs.step, ours.step):
             raise InputError(
                 f"{dataset.uri} spans {theirs.length:.4g} in {theirs.name}, but the model spans {ours.length:.4g}."
             )

@@ -8,7 +8,7 @@ from opforge.data.streaming import Indices
 from opforge.evaluation.scores import Predictor, mean_error
 
 # The mean of fewer examples is nearly each of them.
-_FEWEST_FOR_A_MEAN = 5
+FEWEST_FOR_A_MEAN = 5
 
 
 def trivial_predictors(examples: Examples) -> dict[str, Predictor]:
@@ -28,7 +28,7 @@ def trivial_predictors(examples: Examples) -> dict[str, Predictor]:
         inside = task.inside(inputs)
         return mean.expand(len(inputs), *mean.shape) if inside is None else mean * inside
 
-    predictors: dict[str, Predictor] = {"mean_field": mean_field} if len(examples) >= _FEWEST_FOR_A_MEAN else {}
+    predictors: dict[str, Predictor] = {"mean_field": mean_field} if len(examples) >= FEWEST_FOR_A_MEAN else {}
     if task.history >= 1:
         predictors["last_frame"] = lambda inputs: task.frames(inputs)[..., -1, :]
     if task.history >= 2:

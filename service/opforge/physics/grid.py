@@ -20,6 +20,8 @@ class Axis(Config):
     step: float
     periodic: bool | None = None
     """None where a file does not say."""
+    assumed: bool = False
+    """The data has no coordinates for it, so it is taken to span 0 to 1."""
 
     @property
     def length(self) -> float:
@@ -68,11 +70,6 @@ class Grid(Config):
 
     def resized(self, shape: Sequence[int]) -> Self:
         return self.replace(axes=[axis.resized(size) for axis, size in zip(self.axes, shape, strict=True)])
-
-    @property
-    def is_unit_box(self) -> bool:
-        """As data without coordinates is."""
-        return all(math.isclose(axis.length, 1) and 0 <= axis.start < axis.step for axis in self.axes)
 
     def matches(self, other: "Grid") -> bool:
         """Whether the points are the same, to a hundredth of a cell."""

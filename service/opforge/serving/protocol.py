@@ -59,7 +59,9 @@ def decode_npy(body: bytes) -> NDArray[Any]:
         # Unlike np.load, this allocates nothing on the word of the header.
         return np.frombuffer(body, dtype, offset=stream.tell()).reshape(shape, order="F" if fortran else "C")
     except Exception as error:  # NumPy's header parser raises many kinds
-        raise InputError(f"The body is not a complete .npy file of numbers: {error}") from None
+        raise InputError(
+            f"The body is not a complete .npy file of numbers: {error}. With curl, use --data-binary."
+        ) from None
 
 
 def encode_npy(values: NDArray[Any]) -> bytes:

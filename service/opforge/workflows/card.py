@@ -31,12 +31,15 @@ def _card(operator: Operator) -> dict[str, Any]:
             "source": source.get("uri") or source.get("simulate"),
             "fingerprint": spec.provenance.get("data_fingerprint"),
             "grid": list(task.grid.shape),
-            "domain": {axis.name: [axis.start, axis.start + (axis.size - 1) * axis.step] for axis in task.grid.axes},
+            "domain": {
+                axis.name: "unknown" if axis.assumed else axis.coordinates()[[0, -1]].tolist()
+                for axis in task.grid.axes
+            },
             "time_step": task.time_step,
             "units": task.units,
         },
         "inputs": {name: list(shape) for name, shape in task.input_shapes().items()},
-        "outputs": task.predicted,
+        "output_channels": task.predicted,
         "trust": spec.trust.summary() if spec.trust else "uncalibrated",
         "metrics": spec.metrics,
         "config": config,

@@ -81,7 +81,12 @@ def _from_dataset(dataset: Dataset, task: Task) -> _Question:
     if grid is not None:
         check_same_extent(dataset, task)
     return _Question(
-        inputs, dataset.params, points, None if grid is None or grid.is_unit_box else grid, time, dataset.units
+        inputs,
+        dataset.params,
+        points,
+        None if grid is None or all(axis.assumed for axis in grid.axes) else grid,
+        time,
+        dataset.units,
     )
 
 

@@ -9,7 +9,7 @@ from opforge.data.options import ReadOptions
 from opforge.data.roles import check_same_extent
 from opforge.data.task import Task
 from opforge.errors import InputError, RefusedError
-from opforge.evaluation.baselines import trivial_predictors
+from opforge.evaluation.baselines import FEWEST_FOR_A_MEAN, trivial_predictors
 from opforge.evaluation.scores import mean_error, typical_size
 from opforge.models.operator import Operator
 from opforge.registry.champions import champion_of, crown, predecessor, restore
@@ -27,6 +27,8 @@ class Change:
     errors: dict[str, float]
     """The relative L2 error of the candidate, the champion and the baselines, on the same samples."""
     overruled: list[str]
+    examples: int = 0
+    """How many the errors are from."""
 
 
 def promote(model: str, uri: Uri | None = None, /, force: bool = False, **options: Any) -> Change:
@@ -45,6 +47,8 @@ def promote(model: str, uri: Uri | None = None, /, force: bool = False, **option
         if champion:
             check_same_extent(examples.dataset, champion.task)
             examples = unseen_by(champion, examples)
+        if (count := len(examples)) < FEWEST_FOR_A_MEAN:
+            raise InputError(f"Only {count} example(s) are new to both models. Pass --data with more.")
         errors = _errors(candidate, champion, examples)
         objections = [
             f"It loses to the {name.replace('_', ' ')}: {errors['candidate']:.3g} against {error:.3g}."
@@ -54,13 +58,14 @@ def promote(model: str, uri: Uri | None = None, /, force: bool = False, **option
     except InputError as error:
         if not force:
             raise InputError(f"{error} --force promotes without a comparison.") from None
-        errors, objections = {}, [f"It was not compared. {error}"]
+        errors, count, objections = {}, 0, [f"It was not compared. {error}"]
     if objections and not force:
         raise RefusedError(f"{uri_of(version)} was not promoted. {' '.join(objections)} --force overrules this.")
     crown(version, holder)
-    verdict = " ".join(["Forced.", *objections]) if objections else f"Passed: {errors}"
+    scores = ", ".join(f"{name.replace('_', ' ')} {error:.3g}" for name, error in errors.items())
+    verdict = " ".join(["Forced.", *objections]) if objections else f"Passed on {count} examples: {scores}."
     connect().set_model_version_tag(version.name, version.version, "promotion", verdict[:2000])
-    return Change(uri_of(version), holder and uri_of(holder), errors, objections)
+    return Change(uri_of(version), holder and uri_of(holder), errors, objections, count)
 
 
 def rollback(model: str) -> Change:

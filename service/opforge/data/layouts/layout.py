@@ -81,7 +81,10 @@ class Layout:
 
     def _on_grid(self, dataset: Dataset, shape: tuple[int, ...], resample: bool) -> Dataset:
         periodic = self.periodic or (None,) * len(shape)
-        axes = [Grid.box(shape, periodic=wraps).axes[position] for position, wraps in enumerate(periodic)]
+        axes = [
+            Grid.box(shape, periodic=wraps).axes[position].replace(assumed=True)
+            for position, wraps in enumerate(periodic)
+        ]
         fields = self.fields
         for position, (name, values) in self.coordinates.items():
             if len(values) != shape[position]:
@@ -100,7 +103,7 @@ class Layout:
                     )
                 fields = {key: resampled_in_space(field, position, values) for key, field in fields.items()}
             step = (values[-1] - values[0]) / (len(values) - 1)
-            axes[position] = axes[position].replace(name=name, start=values[0], step=step)
+            axes[position] = axes[position].replace(name=name, start=values[0], step=step, assumed=False)
         return dataclasses.replace(dataset, fields=fields, domain=Grid(axes=tuple(axes)))
 
 
