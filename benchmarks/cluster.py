@@ -28,6 +28,7 @@ def pairs(folder, samples, size):
 def scaling(folder):
     """From the end of the first epoch on, when the workers have warmed up."""
     data = ["--data", pairs(folder, 660, 64), "data.split={validation: 10, test: 10, calibration: 0}", "train.epochs=4"]
+    data += ["model=fno", "lr2.weight=1e-3"]
     for batch in (16, 64):
         rates = []
         for workers in (1, 2):

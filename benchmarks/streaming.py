@@ -36,7 +36,7 @@ def upload(folder, samples):
 
 def problem_for(uri, epochs=1, **data):
     return prepare(
-        Recipe.parse({"data": {"uri": uri, **data}, "train": {"epochs": epochs}, "lr2": {"weight": 0}}),
+        Recipe.parse({"data": {"uri": uri, **data}, "model": "fno", "train": {"epochs": epochs}}),
         torch.device("cpu"),
     )
 
