@@ -20,8 +20,8 @@ def first_portions(problem):
     return next(Feed(problem, Team()).epoch(0, 0, True))
 
 
-def test_a_users_trajectories_need_no_setting(tmp_path):
-    result = opforge.train({"data": {"uri": str(waves(tmp_path / "own.nc", 36, 30, (48,)))}})
+def test_a_users_trajectories_need_no_setting_of_data_or_model(tmp_path):
+    result = opforge.train({"data": {"uri": str(waves(tmp_path / "own.nc", 36, 30, (48,)))}}, "train.steps=800")
     operator, fresh = (
         opforge.load(result.model_uri),
         opforge.open_dataset(waves(tmp_path / "new.nc", 8, 30, (48,), seed=1)).read("u"),

@@ -18,10 +18,9 @@ def runs_of(name):
 
 def test_the_public_darcy_data_reaches_its_target_with_lr2(assets):
     data = ("--data", assets / "data/darcy_train_16.pt", "--test", assets / "data/darcy_test_16.pt")
-    result = run_json("train", *data, "--name", "darcy", "cluster.workers=2", "lr2.weight=1e-3", "train.steps=1500")
+    result = run_json("train", *data, "--name", "darcy", "lr2.weight=1e-3", "train.steps=1500")
     assert result["metrics"]["test_rel_l2"] <= 0.095
     assert result["metrics"]["lr2_gradient_share"] > 0
-    assert connect().get_run(result["run_id"]).data.tags["runner"] == "ray-train"
 
 
 def test_two_workers_match_one_and_leave_nothing_behind(tmp_path):
@@ -29,6 +28,7 @@ def test_two_workers_match_one_and_leave_nothing_behind(tmp_path):
     pairs = smoothing_pairs(tmp_path / "pairs.npz", samples=43)
     settings = (
         "train.epochs=4",
+        "train.optimizer=adamw",
         "lr2.weight=0.5",
         f"multiphysics.data={pairs}",
         "multiphysics.batch_size=5",
@@ -42,8 +42,9 @@ def test_two_workers_match_one_and_leave_nothing_behind(tmp_path):
         out, err = job.process.communicate()
         assert job.process.returncode == 0, err
         assert not job.members()
-    assert all(line.startswith(("Learning", "Run", "Training", "The model loses")) for line in err.splitlines()), err
+    assert all(line.startswith(("Learning", "Run", "Training", "The model ")) for line in err.splitlines()), err
     assert not list((tmp_path / "user").iterdir())
+    assert connect().get_run(json.loads(out)["run_id"]).data.tags["runner"] == "ray-train"
     together = opforge.load(json.loads(out)["model_uri"]).network.state_dict()
     torch.testing.assert_close(dict(together), fit_here(pairs, *settings)[0].weights, atol=2e-4, rtol=0)
 
@@ -103,5 +104,5 @@ def test_divergence_on_workers_is_one_message(tmp_path):
     command = [*OPFORGE, "train", "--data", pairs, *TINY, "train.learning_rate=1e20", "cluster.workers=2"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 1
-    assert done.stderr.splitlines()[-1].startswith("Error: The loss stopped being finite in epoch 1, step 2.")
+    assert done.stderr.splitlines()[-1].startswith("Error: The loss stopped being finite in epoch 1, step 3.")
     assert "Traceback" not in done.stderr

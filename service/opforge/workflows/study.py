@@ -141,7 +141,7 @@ def _run_missing(
             if key not in children:
                 tags = {"kind": "study run", "mlflow.parentRunId": parent.id, "key": key, "arm": cell.arm}
                 children[key] = patiently(start_run)(base.model_name, arm.origin | tags, label(cell)[:200])
-            patiently(children[key].log_config)(arm.logged | {"seed": cell.seed})
+                patiently(children[key].log_config)(arm.logged | {"seed": cell.seed})
             patiently(parent.client.update_run)(children[key].id, "RUNNING")
             active.add(key)
             yield StudyRun(cell, arm.config.replace(seed=cell.seed), f"{folder}/{key}", cell.seed == base.seed)
