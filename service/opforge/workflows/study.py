@@ -17,7 +17,7 @@ from opforge.errors import InputError, OpforgeError, redact
 from opforge.evaluation.study import Cell, Outcome, Results, label
 from opforge.evaluation.study_report import render_study, runs_table
 from opforge.models.operator import Operator
-from opforge.registry.runs import Run, patiently, start_run
+from opforge.registry.runs import CONFIG_FILE, Run, patiently, start_run
 from opforge.storage import Uri, remove_folder, storage_uri, write_atomically
 from opforge.training.problem import prepare
 from opforge.workflows.arms import StudyConfig, StudyRunConfig
@@ -141,9 +141,10 @@ def _run_missing(
             if key not in children:
                 tags = {"kind": "study run", "mlflow.parentRunId": parent.id, "key": key, "arm": cell.arm}
                 children[key] = patiently(start_run)(base.model_name, arm.origin | tags, label(cell)[:200])
+            active.add(key)
+            if patiently(children[key].read_file)(CONFIG_FILE) is None:
                 patiently(children[key].log_config)(arm.logged | {"seed": cell.seed})
             patiently(parent.client.update_run)(children[key].id, "RUNNING")
-            active.add(key)
             yield StudyRun(cell, arm.config.replace(seed=cell.seed), f"{folder}/{key}", cell.seed == base.seed)
 
     if not missing:
