@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from opforge.evaluation.figures import curves_figure, png
 from opforge.evaluation.paired import CONFIDENCE, SMALLEST_CHANGE
 from opforge.evaluation.report import render_page
-from opforge.evaluation.study import Results
+from opforge.evaluation.study import POOLED, Results
 
 _LARGEST_CHANGE_DRAWN = 300
 _COMPUTE = {
@@ -39,7 +39,7 @@ def render_study(title: str, results: Results) -> str:
 
 def runs_table(results: Results) -> str:
     """CSV, with a row for each run."""
-    names = list(dict.fromkeys(name for each in results.outcomes.values() for name in each.metrics))
+    names = results.names(POOLED)
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(["value", "arm", "seed", "run_id", "failed", *names])

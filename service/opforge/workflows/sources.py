@@ -41,9 +41,8 @@ def freeze(recipe: AnyRecipe) -> AnyRecipe:
 def varied(base: AnyRecipe, changes: Mapping[str, Any]) -> AnyRecipe:
     """A frozen copy with these dotted keys changed."""
     settings = base.model_dump()
-    if not any(
-        key.startswith("data.simulate") for key in changes
-    ):  # an equation defined in Python has no name to parse
+    # An equation defined in Python has no name to parse.
+    if not any(key.startswith("data.simulate") for key in changes):
         settings["data"]["simulate"] = base.data.simulate
     if settings.get("init") and any(key.partition(".")[0] == "model" for key in changes):
         raise InputError("With `init`, the model is that of the first run, so its keys cannot vary.")

@@ -33,7 +33,9 @@ class Trials:
         try:
             config = self.with_data(varied(self.base, self.search.settings(sampled)))
             problem = open_on_worker(config, self.initial)
-            checkpoints = Checkpoints(f"{self.folder}/{trial}", config.checkpoint, problem.dataset.fingerprint)
+            checkpoints = None
+            if config.cluster.workers > 1:  # Ray Train recovers from them
+                checkpoints = Checkpoints(f"{self.folder}/{trial}", config.checkpoint, problem.dataset.fingerprint)
             trained = fit_on_worker(problem, config.cluster, TuneReporter(problem.recipe), checkpoints)
         except OpforgeError as error:
             return {SCORE: math.inf, "failure": str(error)}

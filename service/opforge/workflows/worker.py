@@ -15,9 +15,12 @@ def open_on_worker(config: RunConfig, initial: Operator | None) -> Problem:
     return prepare(config, best_device(config.cluster.workers == 1 and config.cluster.gpu), initial)
 
 
-def fit_on_worker(problem: Problem, cluster: ClusterConfig, reporter: Reporter, checkpoints: Checkpoints) -> Trained:
+def fit_on_worker(
+    problem: Problem, cluster: ClusterConfig, reporter: Reporter, checkpoints: Checkpoints | None
+) -> Trained:
     if cluster.workers == 1:
         return fit(problem, reporter, Team(), checkpoints)
     from opforge.cluster.train import fit_on_ray
 
+    assert checkpoints is not None
     return fit_on_ray(problem.recipe, problem.initial, cluster, reporter, checkpoints)
