@@ -72,6 +72,7 @@ def test_a_stopped_study_resumes_and_a_failed_run_shows_as_failed(tmp_path):
         parent = find_run(next(found[1] for line in job.process.stderr if (found := re.match(r"Study (\w+)\.", line))))
         [done, *_] = wait_for(lambda: [child for child in parent.children() if child.read_file("outcome.json")])
         assert job.press_ctrl_c() != 0
+    assert (connect().get_run(parent.id).info.status, parent.children("RUNNING")) == ("KILLED", [])
     ended = connect().get_run(done.id).info.end_time
 
     resumed = subprocess.run(
@@ -128,6 +129,7 @@ def test_by_default_the_configs_method_meets_its_control():
         ("study.seeds=1", "study.seeds"),
         ("study.seeds=1e6", "the limit is 5,000"),
         ("study.evaluate.transfer=absent.h5", "absent.h5"),
+        ("study.evaluate.data.memory=1", "study.evaluate.data"),
     ],
 )
 def test_a_wrong_study_is_refused_before_any_run(capsys, setting, message):

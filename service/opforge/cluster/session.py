@@ -55,6 +55,11 @@ def ray_session(config: ClusterConfig, teams: int = 1) -> Iterator[Session]:
         yield Session(is_embedded(), cpus, gpus, capacity)
 
 
+def local_teams(config: ClusterConfig) -> int:
+    """How many jobs of this config this machine's cores can run at once."""
+    return max(1, torch.get_num_threads() // (config.workers * (config.cpus_per_worker or 1)))
+
+
 def ray_filesystem(uri: str) -> PyFileSystem | None:
     """Makes Ray reach storage as the rest of opforge does, with the same endpoint and credentials."""
     return None if is_local(uri) else PyFileSystem(FSSpecHandler(locate(uri)[0]))

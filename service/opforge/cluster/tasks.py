@@ -10,7 +10,7 @@ import torch
 from ray.exceptions import RayError, RayTaskError
 
 from opforge.cluster.config import ClusterConfig
-from opforge.cluster.session import Session, ray_session
+from opforge.cluster.session import Session, local_teams, ray_session
 
 Item = TypeVar("Item")
 
@@ -52,8 +52,7 @@ def train_side_by_side(
     function: Callable[[Item], Any], items: Iterable[Item], count: int, config: ClusterConfig, most: int | None
 ) -> Generator[tuple[Item, Any], None, None]:
     """As `as_they_end`, for `count` jobs that each take the workers of `config`."""
-    teams = min(count, most or max(1, torch.get_num_threads() // config.workers))
-    with ray_session(config, teams) as session:
+    with ray_session(config, min(count, most or local_teams(config))) as session:
         at_once = min(most or count, session.capacity // config.workers)
         with contextlib.closing(as_they_end(function, items, at_once, session, config.workers > 1)) as ended:
             yield from ended

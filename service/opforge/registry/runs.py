@@ -63,10 +63,15 @@ class Run:
     def log_params(self, params: Mapping[str, Any]) -> None:
         self.client.log_batch(self.id, params=[Param(key, str(value)) for key, value in params.items()])
 
-    def children(self) -> list["Run"]:
+    def children(self, status: str = "") -> list["Run"]:
         experiments = [self.client.get_run(self.id).info.experiment_id]
-        found = self.client.search_runs(experiments, f"tags.mlflow.parentRunId = '{self.id}'", max_results=50_000)
+        query = f"tags.mlflow.parentRunId = '{self.id}'" + f" and status = '{status}'" * bool(status)
+        found = self.client.search_runs(experiments, query, max_results=50_000)
         return [Run(self.client, child.info.run_id) for child in found]
+
+    def stop_children(self) -> None:
+        for child in self.children("RUNNING"):
+            self.client.set_terminated(child.id, "KILLED")
 
     def log_tags(self, tags: Mapping[str, str]) -> None:
         self.client.log_batch(self.id, tags=[RunTag(key, value) for key, value in tags.items()])
@@ -122,12 +127,13 @@ class Run:
 
     @contextlib.contextmanager
     def running(self) -> Iterator["Run"]:
-        """Ends the run with the status that the block's outcome calls for."""
+        """Ends the run with the status that the block's outcome calls for. Its children stop with it."""
         self.client.update_run(self.id, "RUNNING")
         try:
             yield self
         except BaseException as error:
             if not isinstance(error, MlflowException):
+                self.stop_children()
                 self.log_tags({"error": redact(str(error))[:2000]})
                 self.client.set_terminated(self.id, "FAILED" if isinstance(error, Exception) else "KILLED")
                 raise

@@ -7,6 +7,7 @@ from pathlib import Path
 from filelock import FileLock
 from mlflow import MlflowClient
 
+from opforge.registry.interrupts import UninterruptedClient
 from opforge.storage import home, is_local, storage_uri
 
 
@@ -20,7 +21,7 @@ def is_server() -> bool:
 
 def connect() -> MlflowClient:
     uri = tracking_uri()
-    return MlflowClient(uri, uri)
+    return (UninterruptedClient if uri.startswith("sqlite:") else MlflowClient)(uri, uri)
 
 
 def artifact_root() -> str | None:

@@ -36,7 +36,7 @@ def read_question(operator: Operator, request: Request, body: bytes) -> Question
     task, headers = operator.task, request.headers
     if (encoding := fold(headers.get("content-encoding", "identity"))) != "identity":
         body = protocol.decompress(body, encoding)
-    scalars = _scalars(operator, request.query_params, strict=True)
+    scalars = _scalars(operator, request.query_params, others=())
     scalars = {name: read_number(name, text) for name, text in scalars.items()}
     call, inputs, points = None, None, None
     # By its content too, since curl calls every body a form unless it is told otherwise.
@@ -44,9 +44,8 @@ def read_question(operator: Operator, request: Request, body: bytes) -> Question
         inputs = protocol.decode_npy(body)
     else:
         call = protocol.decode_request(body, headers.get(protocol.HEADER_LENGTH))
-        own = {key: value for key, value in call.parameters.items() if not key.startswith(_OF_THE_PROTOCOL)}
-        scalars |= _scalars(operator, call.parameters) | _scalars(operator, own, strict=True)
-        scalars |= (in_tensors := _scalars(operator, call.tensors))
+        scalars |= _scalars(operator, call.parameters, others=_OF_THE_PROTOCOL)
+        scalars |= (in_tensors := _scalars(operator, call.tensors, others=("",)))
         taken = {*map(fold, in_tensors)} - {*map(fold, task.given)}
         fields = {name: values for name, values in call.tensors.items() if fold(name) not in taken}
         points = None if "points" in task.given else fields.pop("points", None)
@@ -62,11 +61,12 @@ def read_question(operator: Operator, request: Request, body: bytes) -> Question
     return Question(query, steps, cells, call)
 
 
-def _scalars(operator: Operator, given: Mapping[str, Any], strict: bool = False) -> dict[str, Any]:
-    """The parameters and `steps` among these, by their proper names."""
+def _scalars(operator: Operator, given: Mapping[str, Any], others: tuple[str, ...]) -> dict[str, Any]:
+    """The parameters and `steps`, by their proper names. Any other key must start with one of `others`."""
     names = (*operator.task.params, "steps")
     known = {*map(fold, names)}
-    return {match_name(key, names, "parameter"): value for key, value in given.items() if strict or fold(key) in known}
+    own = (key for key in given if fold(key) in known or not key.startswith(others))
+    return {match_name(key, names, "parameter"): given[key] for key in own}
 
 
 def _settle_outputs(operator: Operator, call: protocol.Call, cells: int) -> None:

@@ -11,7 +11,7 @@ from opforge.errors import InputError
 from opforge.training.lr2 import LR2Config
 from opforge.workflows.config import RunConfig
 from opforge.workflows.sources import varied
-from opforge.workflows.suites import EvaluateConfig
+from opforge.workflows.suites import SuitesConfig
 
 _MOST_RUNS = 5000
 ArmName = Annotated[str, StringConstraints(pattern=r"^[^\W_][\w .=+²-]{0,59}$")]
@@ -30,7 +30,7 @@ class StudyConfig(Config):
     """One key and its values. An arm that sets the key keeps its own."""
     error: Annotated[Literal["rel_l2", "nrmse"], Caseless] = "rel_l2"
     score_on: Annotated[Literal["test", "validation"], Caseless] = "test"
-    evaluate: EvaluateConfig = EvaluateConfig()
+    evaluate: SuitesConfig = SuitesConfig()
     concurrent: int | None = Field(None, ge=1)
     """By default, as many runs as fit."""
 

@@ -7,6 +7,7 @@ import safetensors.torch
 from torch import Tensor
 
 from opforge.cluster.config import require_shared_services
+from opforge.data.options import ReadOptions
 from opforge.errors import NotFoundError
 from opforge.models.operator import Operator
 from opforge.registry.runs import find_run, start_run
@@ -15,7 +16,12 @@ from opforge.storage import Uri, write_atomically
 from opforge.workflows.held_out import held_out_data
 from opforge.workflows.load import load
 from opforge.workflows.publish import REPORT_FILE, STAGE1_FILE, check_report_name, log_findings
-from opforge.workflows.suites import EvaluateConfig, run_suites
+from opforge.workflows.suites import SuitesConfig, run_suites
+
+
+class EvaluateConfig(SuitesConfig):
+    data: ReadOptions = ReadOptions()
+    """How to read --data."""
 
 
 @dataclass(frozen=True)

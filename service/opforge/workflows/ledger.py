@@ -27,13 +27,9 @@ class Ledger:
     def __init__(self, parent: Run, trials: Trials, show: ShowProgress) -> None:
         self.parent, self.trials, self.show = parent, trials, show
         self.active: dict[str, tuple[Outcome, dict[int, dict[str, float]]]] = {}
-        self.outcomes = []
-        for child in parent.children():
-            tags = child.tags
-            if "outcome" in tags:
-                self.outcomes.append(Outcome(child, **json.loads(tags["outcome"])))
-            else:
-                child.client.set_terminated(child.id, "KILLED")
+        parent.stop_children()
+        stored = {child: child.tags.get("outcome") for child in parent.children()}
+        self.outcomes = [Outcome(child, **json.loads(outcome)) for child, outcome in stored.items() if outcome]
 
     def started(self, trial: str, sampled: Sampled) -> None:
         if trial not in self.active:  # it starts again if its node is lost
@@ -62,10 +58,6 @@ class Ledger:
         self.outcomes.append(outcome)
         done, best = len(self.outcomes), min(each.score for each in self.outcomes)
         self.show(done / self.trials.search.trials, f"{done} trials, best validation error {best:.4g}")
-
-    def close(self) -> None:
-        for outcome, _ in self.active.values():
-            outcome.run.client.set_terminated(outcome.run.id, "KILLED")
 
 
 @patiently

@@ -102,7 +102,8 @@ def _prepared(design: StudyConfig, base: RunConfig, initial: Operator | None) ->
     for place, config in configs.items():
         try:
             problems[place] = prepare(config, torch.device("cpu"), initial)
-            prepare_suites(problems[place].parts[design.score_on], design.evaluate, base.cluster)
+            if place[1] == design.controls[0]:  # the arms share their held-out data
+                prepare_suites(problems[place].parts[design.score_on], design.evaluate, base.cluster)
         except InputError as error:
             raise design.blame(*place, error) from None
     for (value, arm), problem in problems.items():
@@ -130,7 +131,7 @@ def _run_missing(
     folder, children = parent.tags["checkpoints"], {child.tags["key"]: child for child in parent.children()}
     stored = {key: child.read_file(_OUTCOME_FILE) for key, child in children.items()}
     outcomes = {key: Outcome(**json.loads(content)) for key, content in stored.items() if content}
-    missing, active = dict[str, Cell](), set[str]()
+    missing = dict[str, Cell]()
     for cell, key in keys.items():
         if key not in outcomes:
             missing.setdefault(key, cell)
@@ -141,7 +142,6 @@ def _run_missing(
             if key not in children:
                 tags = {"kind": "study run", "mlflow.parentRunId": parent.id, "key": key, "arm": cell.arm}
                 children[key] = patiently(start_run)(base.model_name, arm.origin | tags, label(cell)[:200])
-            active.add(key)
             if patiently(children[key].read_file)(CONFIG_FILE) is None:
                 patiently(children[key].log_config)(arm.logged | {"seed": cell.seed})
             patiently(parent.client.update_run)(children[key].id, "RUNNING")
@@ -150,18 +150,12 @@ def _run_missing(
     if not missing:
         return outcomes
     total, work = len(outcomes) + len(missing), partial(perform, design, initial)
-    try:
-        with contextlib.closing(
-            train_side_by_side(work, starting(), len(missing), base.cluster, design.concurrent)
-        ) as ended:
-            for run, result in ended:
-                key = keys[run.cell]
-                outcomes[key] = _record(children[key], result)
-                active.remove(key)
-                show(len(outcomes) / total, f"{len(outcomes)} of {total} runs")
-    finally:
-        for key in active:
-            parent.client.set_terminated(children[key].id, "KILLED")
+    ended = train_side_by_side(work, starting(), len(missing), base.cluster, design.concurrent)
+    with contextlib.closing(ended):
+        for run, result in ended:
+            key = keys[run.cell]
+            outcomes[key] = _record(children[key], result)
+            show(len(outcomes) / total, f"{len(outcomes)} of {total} runs")
     return outcomes
 
 

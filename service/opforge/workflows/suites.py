@@ -13,7 +13,6 @@ from opforge.config import Config, Listed, Names, as_list, match_name
 from opforge.console import say
 from opforge.data.dataset import Dataset
 from opforge.data.examples import Examples
-from opforge.data.options import ReadOptions
 from opforge.data.roles import conform
 from opforge.data.task import Task
 from opforge.errors import DivergedError, InputError
@@ -36,12 +35,10 @@ def _transfers(value: Any) -> Any:
     return [{"uri": each} if isinstance(each, str) else each for each in as_list(value)]
 
 
-class EvaluateConfig(Config):
+class SuitesConfig(Config):
     suites: Annotated[Names, AfterValidator(lambda names: tuple(match_name(n, SUITES, "suite") for n in names))] = (
         SUITES
     )
-    data: ReadOptions = ReadOptions()
-    """How to read --data."""
     steps: int = Field(50, ge=1)
     starts: int = Field(ROLLOUT_STARTS, ge=1)
     """The most rollouts."""
@@ -55,7 +52,7 @@ class EvaluateConfig(Config):
     """The parameter that colours the latent plot."""
 
 
-def prepare_suites(examples: Examples, config: EvaluateConfig, cluster: ClusterConfig) -> None:
+def prepare_suites(examples: Examples, config: SuitesConfig, cluster: ClusterConfig) -> None:
     """Refuse what would fail after training, and simulate once what many runs will read."""
     _colour(examples.dataset, config)
     _transferred(examples.task, [0] * len(examples.task.params), config)
@@ -65,7 +62,7 @@ def prepare_suites(examples: Examples, config: EvaluateConfig, cluster: ClusterC
 
 
 def run_suites(
-    operator: Operator, examples: Examples, config: EvaluateConfig, stage1: dict[str, Tensor], embed: bool = True
+    operator: Operator, examples: Examples, config: SuitesConfig, stage1: dict[str, Tensor], embed: bool = True
 ) -> Findings:
     """`stage1` is what LR² kept, if anything, and `embed` asks for the slow t-SNE of its codes."""
     colour = _colour(examples.dataset, config)
@@ -85,11 +82,11 @@ def run_suites(
     return findings
 
 
-def _transferred(task: Task, means: list[float], config: EvaluateConfig) -> list[Dataset]:
+def _transferred(task: Task, means: list[float], config: SuitesConfig) -> list[Dataset]:
     return [open_transfer(transfer, task, means) for transfer in config.transfer if "transfer" in config.suites]
 
 
-def _colour(dataset: Dataset, config: EvaluateConfig) -> str | None:
+def _colour(dataset: Dataset, config: SuitesConfig) -> str | None:
     return config.colour and match_name(config.colour, dataset.params, "parameter")
 
 
@@ -100,7 +97,7 @@ def _equation_of(dataset: Dataset) -> Equation | None:
     return EQUATIONS.select({key: value for key, value in settings.items() if key != "revision"})
 
 
-def _variants(dataset: Dataset, config: EvaluateConfig) -> Iterator[tuple[str, str, Equation]]:
+def _variants(dataset: Dataset, config: SuitesConfig) -> Iterator[tuple[str, str, Equation]]:
     """A suite, a label and what to simulate."""
     if (equation := _equation_of(dataset)) is None:
         return
@@ -113,7 +110,7 @@ def _variants(dataset: Dataset, config: EvaluateConfig) -> Iterator[tuple[str, s
             yield suite, label, changed
 
 
-def _add_simulated_variants(findings: Findings, config: EvaluateConfig) -> None:
+def _add_simulated_variants(findings: Findings, config: SuitesConfig) -> None:
     operator, own = findings.operator, findings.examples.dataset
     if _equation_of(own) is None and (suites := [suite for suite in _SIMULATING if suite in config.suites]):
         findings.skipped[", ".join(suites)] = "They simulate new data, and this data names no installed equation."

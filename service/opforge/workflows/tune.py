@@ -1,6 +1,5 @@
 """A search: a parent run in MLflow, a child run for each trial, and the best model registered."""
 
-import contextlib
 import dataclasses
 import math
 from dataclasses import dataclass
@@ -9,7 +8,7 @@ from typing import Any
 import torch
 
 from opforge.cluster.search import SearchConfig
-from opforge.cluster.session import ray_session
+from opforge.cluster.session import local_teams, ray_session
 from opforge.cluster.tune import run_trials
 from opforge.console import progress, say
 from opforge.errors import InputError, OpforgeError
@@ -58,9 +57,9 @@ def tune(config: Source = None, *overrides: str, resume: str | None = None) -> T
     with parent.running(), progress(f"Searching {base.name}") as show:
         ledger = Ledger(parent, trials, show)
         if (remaining := search.trials - len(ledger.outcomes)) > 0:
-            teams = search.concurrent or min(remaining, 8, max(1, torch.get_num_threads() // base.cluster.workers))
+            teams = search.concurrent or min(remaining, 8, local_teams(base.cluster))
             earlier = [(each.sampled, each.score) for each in ledger.outcomes if math.isfinite(each.score)]
-            with ray_session(base.cluster, teams) as session, contextlib.closing(ledger):
+            with ray_session(base.cluster, teams) as session:
                 run_trials(trials, search, base.cluster, session, earlier, remaining, ledger, trials.folder)
         result = _publish_best(parent, trials, ledger.outcomes)
     remove_folder(trials.folder)
