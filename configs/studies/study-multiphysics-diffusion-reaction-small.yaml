@@ -1,6 +1,7 @@
+# The diffusivities are scaled with the grid, so that a cell diffuses as fast as in the paper.
 extends: study-multiphysics-diffusion-reaction
 data:
-  simulate: {samples: 8, resolution: 48, frames: 41}
+  simulate: {samples: 8, resolution: 32, diffusivity_u: 0.016, diffusivity_v: 0.08}
   split: {validation: 2, test: 8}
 train: {steps: 1000, epochs: 10, batch_size: 2}
 multiphysics: {batch_size: 6}
@@ -9,8 +10,10 @@ study:
     baseline: {multiphysics.ratio: 0, train.batch_size: 4}
     equal compute: {multiphysics.ratio: 0, train.batch_size: 8, train.epochs: 10}
     downsampled:
-      multiphysics.forms: {terms: full, coarse: {resolution: 36, frames: 21}}
+      multiphysics.forms: {terms: full, coarse: {resolution: 24, frames: 51}}
     joint downsampled:
-      multiphysics: {cost: 8, forms: {coarse: {resolution: 36, frames: 21}}}
+      multiphysics: {cost: 8, forms: {coarse: {resolution: 24, frames: 51}}}
   sweep:
     data.simulate.samples: [4, 16]
+  evaluate:
+    shifts: [{diffusivity_v: 0.016}, {diffusivity_v: 1.6}]

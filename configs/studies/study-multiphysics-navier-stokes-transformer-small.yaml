@@ -1,8 +1,8 @@
 extends: study-multiphysics-navier-stokes-transformer
 data:
-  simulate: {samples: 8, resolution: 48, frames: 41, max_step: 0.0125}
+  simulate: {samples: 8, resolution: 32, frames: 41, max_step: 0.0125}
   split: {validation: 2, test: 8}
-model: {patch: 6, time_patch: 10, encoder_width: 96, encoder_layers: 3, decoder_width: 96, decoder_layers: 1, head_width: 32}
+model: {patch: 4, time_patch: 10, encoder_width: 96, encoder_layers: 3, decoder_width: 96, decoder_layers: 1, head_width: 32}
 train: {steps: 1000, epochs: 10, batch_size: 2, learning_rate: 1e-3}
 multiphysics: {batch_size: 6}
 study:
@@ -10,6 +10,6 @@ study:
     baseline: {multiphysics.ratio: 0, train.batch_size: 4}
     equal compute: {multiphysics.ratio: 0, train.batch_size: 8, train.epochs: 10}
     downsampled:
-      multiphysics.forms: {terms: full, coarse: {resolution: 20, max_step: 0.025}}
+      multiphysics.forms: {terms: full, coarse: {resolution: 13, max_step: 0.025}}
   sweep:
     data.simulate.samples: [4, 16]

@@ -1,6 +1,6 @@
 extends: study-multiphysics-plume
 data:
-  simulate: {samples: 8, resolution: [12, 12, 18], frames: 31}
+  simulate: {samples: 8, resolution: [10, 10, 15], frames: 31}
   split: {validation: 2, test: 8}
 model: {modes: 4}
 train: {steps: 1000, epochs: 10, batch_size: 2}
