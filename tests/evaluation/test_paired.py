@@ -61,6 +61,22 @@ def test_a_sweep_is_pooled_and_each_pair_is_compared_once():
     assert pooled == pytest.approx({("plain", "control"): 1, ("method", "control"): -0.75, ("method", "plain"): -0.875})
 
 
+def test_rollouts_get_their_own_verdicts_and_the_pool_has_what_every_value_has():
+    def outcome(value, error):
+        return Outcome(
+            {"test_rel_l2": error, "rollout_5_rel_l2": 1, "rollout_10_rel_l2": 1 / error, f"{value}_rel_l2": 1}
+        )
+
+    arms = {"control": 1, "method": 2}
+    cells = [Cell(value, arm, seed) for value in "ab" for arm in arms for seed in range(2)]
+    found = Results({cell: outcome(cell.value, arms[cell.arm]) for cell in cells}, ["control"], "key", "test_rel_l2")
+    assert found.errors(POOLED) == ["test_rel_l2", "rollout_5_rel_l2", "rollout_10_rel_l2"]
+    assert found.verdicts()[-2:] == [
+        "all values: method against control: hurts, +100.0% [+100.0%, +100.0%]",
+        "all values: method against control, over 10 steps: helps, -50.0% [-50.0%, -50.0%]",
+    ]
+
+
 def test_a_report_of_nothing_but_failures_keeps_text_as_text():
     page = render_study("x", results({(value, arm): 0 for value in ("$\\bad$", "<i>") for arm in "ab"}, ["a"]))
     assert page.count("failed: &lt;b&gt;broke") == 12

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from opforge.evaluation.findings import ROLLOUT_HORIZONS
 from opforge.evaluation.paired import Difference, paired_difference
 
 POOLED = "all values"
@@ -68,7 +69,8 @@ class Results:
 
     def errors(self, value: str) -> list[str]:
         if value == POOLED:
-            return [self.headline]
+            first, *others = map(self.errors, self.axes[0])
+            return [name for name in first if all(name in names for names in others)]
         own = (name for name in self.names(value) if not name.startswith(("baseline/", "field/", "best_val")))
         kept = (name for name in own if name.endswith(("_rel_l2", "_nrmse")) or "_band_rmse_" in name)
         return list(dict.fromkeys([self.headline, *kept]))
@@ -90,17 +92,29 @@ class Results:
         order = [*self.controls, *(arm for arm in self.axes[1] if arm not in self.controls)]
         return [(arm, control) for rank, control in enumerate(self.controls) for arm in order[rank + 1 :]]
 
+    @property
+    def sections(self) -> list[str]:
+        """The values, and their pool if there are several."""
+        return self.axes[0] + [POOLED] * (len(self.axes[0]) > 1)
+
     @cached_property
     def comparisons(self) -> list[Comparison]:
-        values = self.axes[0] + [POOLED] * (len(self.axes[0]) > 1)
-        return [each for value in values for metric in self.errors(value) for each in self._compare(value, metric)]
+        return [
+            each for value in self.sections for metric in self.errors(value) for each in self._compare(value, metric)
+        ]
 
     def verdicts(self) -> list[str]:
-        return [
-            f"{f'{self.title(each.value)}: ' * bool(each.value)}{each.arm} against {each.control}: {each.difference}"
-            for each in self.comparisons
-            if each.metric == self.headline
-        ]
+        """On one step and on the longest rollout, since a method can lose on the first and win on the second."""
+        lines = []
+        for value in self.sections:
+            rollouts = {f"rollout_{steps}_rel_l2": f", over {steps} steps" for steps in ROLLOUT_HORIZONS}
+            longest = [pair for pair in rollouts.items() if pair[0] in self.errors(value)][-1:]
+            lines += [
+                f"{f'{self.title(value)}: ' * bool(value)}{each.arm} against {each.control}{span}: {each.difference}"
+                for metric, span in [(self.headline, ""), *longest]
+                for each in self._compare(value, metric)
+            ]
+        return lines
 
     def failures(self) -> list[str]:
         return [f"{label(cell)} failed: {each.error}" for cell, each in self.outcomes.items() if each.error]
