@@ -77,7 +77,7 @@ def evolving_model(tmp_path_factory):
 
     simulate = {"equation": "burgers", "samples": 24, "resolution": 32, "frames": 11, "viscosity": [0.1, 0.3]}
     config = {"name": "evolving", "data": {"simulate": simulate, "history": 2}}
-    return opforge.train(config, *TINY, "train.epochs=20", "lr2.weight=1e-3")
+    return opforge.train(config, *TINY, "train.epochs=20", "lr2.bands=true")
 
 
 @pytest.fixture(scope="session")

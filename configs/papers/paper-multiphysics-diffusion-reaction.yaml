@@ -12,4 +12,4 @@ train:
   learning_rate: 1e-3
   warmup: 0
   loss: squared_relative_l2
-multiphysics: {cost: 3, weight: 0.7, batch_size: 6}
+multiphysics: {cost: 3, weight: 0.7, batch_size: 6, joint_fraction: 1}

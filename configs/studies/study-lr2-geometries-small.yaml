@@ -3,4 +3,4 @@ data:
   simulate: {points: 3000}
   split: {test: 100}
   grid: 32
-train: {epochs: 40, batch_size: 8}
+train: {epochs: 30, batch_size: 8}

@@ -4,7 +4,7 @@ data:
   simulate: {samples: 8, resolution: 32, diffusivity_u: 0.016, diffusivity_v: 0.08}
   split: {validation: 2, test: 8}
 model: {patch: 4, time_patch: 10, encoder_width: 96, encoder_layers: 3, decoder_width: 96, decoder_layers: 1, head_width: 32}
-train: {steps: 1000, epochs: 10, batch_size: 2, learning_rate: 1e-3}
+train: {steps: 600, epochs: 10, batch_size: 2, learning_rate: 1e-3}
 multiphysics: {batch_size: 6}
 study:
   arms:

@@ -4,7 +4,9 @@ import pytest
 import torch
 
 from opforge.metrics.contrastive import alignment, info_nce
+from opforge.metrics.fields import split_into_bands
 from opforge.training.feed import Feed
+from opforge.training.lr2 import LR2Config
 from opforge.training.objective import Objective
 from opforge.training.team import Team
 from support import fit_here, problem_for, smoothing_pairs
@@ -28,10 +30,27 @@ def test_alignment_matches_a_case_worked_by_hand():
     assert alignment(LEFT, RIGHT.flip(0))["retrieval_accuracy"] == 0
 
 
+def test_with_bands_the_loss_is_the_mean_of_theirs():
+    # The second band has its partners exchanged, so its cosines are [[0.6, 1], [0.8, 0]].
+    codes = torch.stack([torch.cat([LEFT, LEFT], dim=1), torch.cat([RIGHT, RIGHT.flip(0)], dim=1)], dim=1)
+    expected = sum(math.log1p(math.exp(gap)) for gap in (-0.8, -1.6, 0.8, 1.6)) / 4
+    assert LR2Config(bands=True, latent_size=2, temperature=0.5, symmetric=False).loss(codes) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("size", [64, 65])
+def test_waves_fall_into_their_bands(size):
+    x, y = torch.meshgrid(torch.arange(40) * 2 * math.pi / 40, torch.arange(size) * 2 * math.pi / size, indexing="ij")
+    # At 0.08, 0.21 and 0.35 of the Nyquist frequency.
+    waves = [wave[None, ..., None] for wave in (1 + (x - 2 * y).sin(), (3 * x + 5 * y).cos(), (7 * x).sin())]
+    torch.testing.assert_close(split_into_bands(sum(waves)), waves, atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize("bands", [False, True])
 @pytest.mark.parametrize("grid", [(16,), (12, 10), (8, 9, 8)])
-def test_stage_1_aligns_and_stage_2_drops_the_encoders(tmp_path, grid):
+def test_stage_1_aligns_and_stage_2_drops_the_encoders(tmp_path, grid, bands):
     pairs = smoothing_pairs(tmp_path / "pairs.npz", samples=30, grid=grid)
-    trained, epochs = fit_here(pairs, "train.epochs=4", "lr2.temperature=0.1")
+    trained, epochs = fit_here(pairs, "train.epochs=4", f"lr2={{bands: {bands}, latent_size: 12}}")
+    assert LR2Config.of_encoders(trained.stage1) == LR2Config(bands=bands, latent_size=12)
     plain, _ = fit_here(pairs, "train.epochs=4")
     assert [metrics["stage"] for metrics in epochs.values()] == [1, 1, 2, 2]
     assert ["lr2_loss" in metrics for metrics in epochs.values()] == [True, True, False, False]

@@ -15,7 +15,7 @@ SETTINGS = (
     "data.history=2",
     "data.split.train=11",
     "train.unroll=2",
-    "lr2.weight=1",
+    "lr2={weight: 1, bands: true}",
     "train.input_noise=0.1",
     "multiphysics.batch_size=5",
 )

@@ -102,7 +102,9 @@ def test_by_default_the_configs_method_meets_its_control():
         asked = StudyRunConfig.parse(load_settings("burgers", overrides))
         return list(asked.study.settled(asked).configs(asked.without("study")).values())
 
-    assert [config.lr2.weight for config in arms()] == [0, 1e-3]
+    assert [(config.lr2.weight, config.lr2.bands) for config in arms()] == [(0, False), (1e-3, False), (1e-2, True)]
+    assert [config.lr2.weight for config in arms("lr2.bands=true")] == [0, 1e-2]
+    assert [config.lr2.weight for config in arms("study.sweep.lr2.bands=false,true")] == [0, 1e-3, 0, 1e-2]
     assert [config.lr2.weight for config in arms("lr2.weight=0.1")] == [0, 0.1]
     assert [config.lr2.weight for config in arms("study.sweep.lr2.weight=0.1,1")] == [0, 0.1, 0, 1]
     backbones = "study.arms={a: {}, b: {model.backbone: fno}}"

@@ -14,7 +14,7 @@ from opforge.metrics.contrastive import alignment
 from opforge.models.network import Network
 from opforge.models.normaliser import field_spread
 from opforge.models.operator import Operator
-from opforge.training.lr2 import Encoders, LR2Config
+from opforge.training.lr2 import LR2Config
 
 _MOST_EXAMPLES = 256
 
@@ -46,11 +46,9 @@ class Latents:
     colour: NDArray[np.floating]
 
 
-def stage1_modules(operator: Operator, stage1: dict[str, Tensor]) -> tuple[Network, Encoders]:
+def stage1_modules(operator: Operator, stage1: dict[str, Tensor]) -> tuple[Network, torch.nn.Module]:
     task, model = operator.task, operator.spec.model
-    latent_size = len(stage1["encoders.from_features.2.bias"])
-    encoders = Encoders(LR2Config(latent_size=latent_size), model.width, task.output_channels, len(task.grid.axes))
-    network = Network(model, task)
+    network, encoders = Network(model, task), LR2Config.of_encoders(stage1).encoders(model.width, task)
     for prefix, module in {"network.": network, "encoders.": encoders}.items():
         module.load_state_dict({key.removeprefix(prefix): v for key, v in stage1.items() if key.startswith(prefix)})
         module.to(operator.device).eval()

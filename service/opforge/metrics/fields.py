@@ -58,10 +58,22 @@ def pdebench_bands(mean_shell_power: Tensor, volume: float) -> dict[str, float]:
 
 def nyquist_bands(spectral_power: Tensor) -> Tensor:
     """The power below 0.1 of the Nyquist frequency, up to 0.3, and beyond, as (batch, band, channel)."""
-    radii = _radii(tuple(spectral_power.shape[1:-1]), signed=True)
-    return _binned(
-        spectral_power, (radii >= _NYQUIST_FRACTIONS[0]).long() + (radii > _NYQUIST_FRACTIONS[1]), len(BANDS)
-    )
+    return _binned(spectral_power, _band_numbers(spectral_power), len(BANDS))
+
+
+def split_into_bands(values: Tensor) -> list[Tensor]:
+    """The fields, one for each of those bands, that add up to these."""
+    spectrum = torch.fft.rfftn(values, dim=_grid_axes(values))
+    numbers = _band_numbers(values)[..., : spectrum.shape[-2], None].to(values.device)
+    return [
+        torch.fft.irfftn(spectrum * (numbers == band), values.shape[1:-1], _grid_axes(values))
+        for band in range(len(BANDS))
+    ]
+
+
+def _band_numbers(like: Tensor) -> Tensor:
+    radii = _radii(tuple(like.shape[1:-1]), signed=True)
+    return (radii >= _NYQUIST_FRACTIONS[0]).long() + (radii > _NYQUIST_FRACTIONS[1])
 
 
 def _binned(values: Tensor, bins: Tensor, count: int) -> Tensor:

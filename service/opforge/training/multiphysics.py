@@ -55,7 +55,7 @@ class MultiphysicsConfig(Config):
     weight: float = Field(0.7, ge=0)
     batch_size: int | None = Field(None, ge=1)
     """Of each form, over all workers; by default, train.batch_size."""
-    joint_fraction: float = Field(1.0, gt=0, le=1)
+    joint_fraction: float = Field(0.5, gt=0, le=1)
     """The share of the epochs that include the forms. The rest train on the full equation alone."""
 
     def spelled_out(self) -> Self:

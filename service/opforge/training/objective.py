@@ -6,12 +6,10 @@ import torch
 from torch import Tensor, nn
 
 from opforge.data.task import Batch
-from opforge.metrics.contrastive import info_nce
 from opforge.metrics.errors import rms
 from opforge.models.network import Head, Network
 from opforge.models.normaliser import target_size
 from opforge.training.feed import Portion
-from opforge.training.lr2 import Encoders
 from opforge.training.problem import Problem, statistics_batches
 from opforge.training.team import Team
 
@@ -31,9 +29,7 @@ class Objective(nn.Module):
         recipe, task, tasks = problem.recipe, problem.task, [problem.parts["train"], *problem.forms]
         # The network comes first, so that a seed gives it the same weights whichever methods are on.
         self.network = Network(recipe.model, task)
-        self.encoders = None
-        if recipe.alignment.weight > 0:
-            self.encoders = Encoders(recipe.alignment, recipe.model.width, task.output_channels, len(task.grid.axes))
+        self.encoders = recipe.alignment.encoders(recipe.model.width, task) if recipe.alignment.weight > 0 else None
         self.basic_heads = nn.ModuleList(Head(recipe.model, task) for _ in problem.forms)
         self.register_buffer(
             "target_sizes", torch.stack([target_size(task, statistics_batches(each)) for each in tasks])
@@ -72,9 +68,7 @@ class Objective(nn.Module):
                 terms["basic_loss"] = torch.stack(losses).mean()
             codes = self.codes(features, full.batch) if aligning else None
         if codes is not None:
-            lr2 = self.recipe.alignment
-            z_v, z_u = self.team.gather(codes, full.share).unbind(1)
-            whole = info_nce(z_v, z_u, lr2.temperature, lr2.symmetric)
+            whole = self.recipe.alignment.loss(self.team.gather(codes, full.share))
             # Every worker has the whole value, but only its own rows' gradient.
             terms["lr2_loss"] = whole - whole.detach() * (1 - 1 / self.team.size)
         return terms

@@ -51,7 +51,7 @@ class StudyConfig(Config):
             raise ValueError(f"every arm sets '{self.swept}', so sweeping it would change nothing")
         if len(self.values) < len(self.sweep.get(self.swept, ())):
             raise ValueError("the sweep lists a value twice")
-        if (runs := max(2, len(self.arms)) * len(self.values) * self.seeds) > _MOST_RUNS:
+        if (runs := (len(self.arms) or 3) * len(self.values) * self.seeds) > _MOST_RUNS:
             raise ValueError(f"it would take {runs:,} runs; the limit is {_MOST_RUNS:,}")
         return self
 
@@ -66,14 +66,19 @@ class StudyConfig(Config):
         return changes or {"": {}}
 
     def settled(self, base: RunConfig) -> Self:
-        weight = {} if self.swept == "lr2.weight" else {"lr2.weight": base.alignment.weight or LR2Config().weight}
-        arms: dict[str, Any] = self.arms or (
-            {"baseline": {"multiphysics.ratio": 0}, "joint": {}}
-            if base.forms or self.swept.startswith("multiphysics.")
-            else {"control": {"lr2.weight": 0}, "lr2": weight}
-        )
+        arms = self.arms or self._default_arms(base)
         controls = [match_name(name, arms, "arm") for name in self.controls] or list(arms)[:1]
         return self.replace(arms=arms, controls=list(dict.fromkeys(controls)))
+
+    def _default_arms(self, base: RunConfig) -> dict[str, dict[str, Any]]:
+        if base.forms or self.swept.startswith("multiphysics."):
+            return {"baseline": {"multiphysics.ratio": 0}, "joint": {}}
+        control = {"control": {"lr2.weight": 0}}
+        if self.swept.startswith("lr2.") and (base.lr2 is None or self.swept == "lr2.weight"):
+            return control | {"lr2": {}}
+        if base.lr2 is None:
+            return control | {"lr2": {"lr2.bands": False}, "lr2 by band": {"lr2.bands": True}}
+        return control | {"lr2": {"lr2.weight": base.lr2.weight or LR2Config(bands=base.lr2.bands).weight}}
 
     def configs(self, base: RunConfig) -> dict[tuple[str, str], RunConfig]:
         """By swept value and arm."""
