@@ -91,7 +91,9 @@ def _features(home, client, samples, line, plane, box):
     for backbone in ("fno", "ffno", "transformer"):
         train(backbone, "2d", f"model={backbone}")
     train("LR2", "2d", "lr2.weight=1e-3")
-    evolving = train("multiphysics", "full", f"multiphysics.data={home / 'basic'}", "data.history=2")
+    evolving = train(
+        "multiphysics", "full", f"multiphysics.data={home / 'basic'}", "multiphysics.joint_fraction=1", "data.history=2"
+    )
     train("1D", "1d")
     train("3D", "3d")
     search = ["--data", home / "2d", STEPS, "search={trials: 2, space: {train.learning_rate: [1e-3, 1e-2]}}"]

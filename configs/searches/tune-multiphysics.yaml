@@ -7,6 +7,7 @@ train: {epochs: 6, batch_size: 4}
 multiphysics: {weight: 0.7}
 search:
   trials: 16
+  early_stopping: false # it would judge a trial just before its stretch on the full equation alone
   space:
     multiphysics.ratio: [0, 0.5, 1, 2, 3]
     multiphysics.weight: {low: 0.05, high: 1.5, log: true}

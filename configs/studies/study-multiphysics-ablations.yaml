@@ -11,5 +11,6 @@ study:
     reaction only: {multiphysics.forms: reaction, multiphysics.cost: 9}
   sweep:
     data.simulate.samples: [2, 4, 8, 16, 32, 64, 128]
+  equal_compute: false
   error: nrmse
   evaluate: {suites: rollout, steps: 5}

@@ -10,5 +10,6 @@ study:
   controls: [baseline, joint]
   sweep:
     data.simulate.samples: [2, 4, 8, 16, 32, 48, 64]
+  equal_compute: false
   error: nrmse
   evaluate: {suites: rollout, steps: 5}

@@ -1,4 +1,4 @@
-# Every arm takes as many steps. "equal compute" also sees as many windows in each as "joint" does.
+# Every arm takes as many steps. "equal compute" also sees about as many windows in each as "joint" does.
 extends: paper-multiphysics-plume
 data:
   split: {calibration: 0}
@@ -10,5 +10,6 @@ study:
   controls: [baseline, equal compute]
   sweep:
     data.simulate.samples: [2, 4, 8, 16, 32, 48, 64]
+  equal_compute: false
   error: nrmse
   evaluate: {suites: [rollout, shift], steps: 5}

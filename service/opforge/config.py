@@ -95,7 +95,8 @@ def _key_error(key: object, problem: str) -> PydanticCustomError:
 
 
 def explain(error: ValidationError) -> InputError:
-    return InputError("\n".join(_describe(details) for details in error.errors()[:10]))
+    causes = [details for details in error.errors() if details["type"] != "default_factory_not_called"]
+    return InputError("\n".join(map(_describe, causes[:10])))
 
 
 def _describe(details: ErrorDetails) -> str:

@@ -64,7 +64,13 @@ def test_a_sweep_is_pooled_and_each_pair_is_compared_once():
 def test_rollouts_get_their_own_verdicts_and_the_pool_has_what_every_value_has():
     def outcome(value, error):
         return Outcome(
-            {"test_rel_l2": error, "rollout_5_rel_l2": 1, "rollout_10_rel_l2": 1 / error, f"{value}_rel_l2": 1}
+            {
+                "test_rel_l2": error,
+                "rollout_steps": 10,
+                "rollout_5_rel_l2": 1,
+                "rollout_10_rel_l2": 1 / error,
+                f"{value}_rel_l2": 1,
+            }
         )
 
     arms = {"control": 1, "method": 2}
@@ -75,6 +81,13 @@ def test_rollouts_get_their_own_verdicts_and_the_pool_has_what_every_value_has()
         "all values: method against control: hurts, +100.0% [+100.0%, +100.0%]",
         "all values: method against control, over 10 steps: helps, -50.0% [-50.0%, -50.0%]",
     ]
+
+
+def test_rollouts_that_all_diverged_get_no_verdict():
+    metrics = {"test_rel_l2": 1, "rollout_steps": 20, "rollout_5_rel_l2": 1}
+    outcomes = {Cell("", arm, seed): Outcome(metrics) for arm in "ab" for seed in range(2)}
+    verdicts = Results(outcomes, ["a"], "", "test_rel_l2").verdicts()
+    assert verdicts[1:] == ["b against a, over 10 steps: no verdict: a run failed or diverged"]
 
 
 def test_a_report_of_nothing_but_failures_keeps_text_as_text():

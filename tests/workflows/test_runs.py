@@ -17,10 +17,10 @@ def log_children_until_stopped(parent, seconds):
 
 
 def test_ctrl_c_at_any_moment_marks_the_run_and_its_children_as_killed():
-    before = signal.getsignal(signal.SIGINT)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
     for seconds in np.random.default_rng(0).uniform(0.005, 0.04, 15):
         parent = start_run("interrupted", {})
         with pytest.raises(KeyboardInterrupt):
             log_children_until_stopped(parent, seconds)
         assert {parent.client.get_run(run.id).info.status for run in (parent, *parent.children())} == {"KILLED"}
-    assert signal.getsignal(signal.SIGINT) is before
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler

@@ -51,7 +51,9 @@ def test_a_run_of_a_study_is_the_one_that_its_logged_config_trains(swept):
 def test_arms_are_scored_on_the_same_data_and_equal_ones_share_their_runs(swept):
     table = rows(swept.table)
     assert len({row["baseline/last_frame/test_rel_l2"] for row in table}) == 1
-    assert {(row["value"], row["train_steps"]) for row in table} == {("4", "21"), ("8", "42")}
+    # "joint" has two batches in a step for half of its epochs.
+    steps = {(row["value"], row["arm"] == "joint"): int(row["train_steps"]) for row in table}
+    assert steps == {("4", False): 21, ("4", True): 14, ("8", False): 42, ("8", True): 28}
     assert (len(table), len(find_run(swept.run_id).children())) == (12, 8)
     assert {each["change"] for each in swept.comparisons if each["arm"] == "also baseline"} == {0}
 
@@ -104,7 +106,8 @@ def test_by_default_the_configs_method_meets_its_control():
 
     assert [(config.lr2.weight, config.lr2.bands) for config in arms()] == [(0, False), (1e-3, False), (1e-2, True)]
     assert [config.lr2.weight for config in arms("lr2.bands=true")] == [0, 1e-2]
-    assert [config.lr2.weight for config in arms("study.sweep.lr2.bands=false,true")] == [0, 1e-3, 0, 1e-2]
+    bands = arms("lr2.temperature=0.1", "study.sweep.lr2.bands=false,true")
+    assert [config.lr2.weight for config in bands] == [0, 1e-3, 0, 1e-2]
     assert [config.lr2.weight for config in arms("lr2.weight=0.1")] == [0, 0.1]
     assert [config.lr2.weight for config in arms("study.sweep.lr2.weight=0.1,1")] == [0, 0.1, 0, 1]
     backbones = "study.arms={a: {}, b: {model.backbone: fno}}"
@@ -129,6 +132,7 @@ def test_by_default_the_configs_method_meets_its_control():
         ("study.sweep.model.width=4,4", "twice"),
         ("study.controls=contrl", "Did you mean 'control'"),
         ("study.seeds=1", "study.seeds"),
+        ("lr2.bands=maybe", "got 'maybe'\n"),
         ("study.seeds=1e6", "the limit is 5,000"),
         ("study.evaluate.transfer=absent.h5", "absent.h5"),
         ("study.evaluate.data.memory=1", "study.evaluate.data"),

@@ -73,7 +73,7 @@ class Results:
             return [name for name in first if all(name in names for names in others)]
         own = (name for name in self.names(value) if not name.startswith(("baseline/", "field/", "best_val")))
         kept = (name for name in own if name.endswith(("_rel_l2", "_nrmse")) or "_band_rmse_" in name)
-        return list(dict.fromkeys([self.headline, *kept]))
+        return list(dict.fromkeys([self.headline, *kept, *self._rollouts(value)]))
 
     def by_seed(self, value: str, arm: str, metric: str) -> NDArray[np.float64]:
         values, _, seeds = self.axes
@@ -107,8 +107,7 @@ class Results:
         """On one step and on the longest rollout, since a method can lose on the first and win on the second."""
         lines = []
         for value in self.sections:
-            rollouts = {f"rollout_{steps}_rel_l2": f", over {steps} steps" for steps in ROLLOUT_HORIZONS}
-            longest = [pair for pair in rollouts.items() if pair[0] in self.errors(value)][-1:]
+            longest = [(metric, f", over {steps} steps") for metric, steps in self._rollouts(value).items()][-1:]
             lines += [
                 f"{f'{self.title(value)}: ' * bool(value)}{each.arm} against {each.control}{span}: {each.difference}"
                 for metric, span in [(self.headline, ""), *longest]
@@ -118,6 +117,13 @@ class Results:
 
     def failures(self) -> list[str]:
         return [f"{label(cell)} failed: {each.error}" for cell, each in self.outcomes.items() if each.error]
+
+    def _rollouts(self, value: str) -> dict[str, int]:
+        """By its metric, each horizon that was tried. A run that diverged before one lacks that metric."""
+        if value == POOLED:
+            return min(map(self._rollouts, self.axes[0]), key=len)
+        tried = max(each.metrics.get("rollout_steps", 0) for cell, each in self.outcomes.items() if cell.value == value)
+        return {f"rollout_{steps}_rel_l2": steps for steps in ROLLOUT_HORIZONS if steps <= tried}
 
     def _compare(self, value: str, metric: str) -> Iterator[Comparison]:
         for pair in self.pairs:

@@ -1,6 +1,6 @@
 """The recipe: everything that decides what a training run computes."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -51,6 +51,10 @@ class Recipe(Config):
     def alignment(self) -> LR2Config:
         """A run without LR² is the control of one with it."""
         return self.lr2 or LR2Config(weight=0)
+
+    def asked_sections(self) -> dict[str, Any]:
+        """Without the defaults that follow from other keys, which a trial or an arm may change."""
+        return {"model": self.model.as_asked(), "lr2": self.lr2 and self.lr2.as_asked()}
 
     @property
     def forms(self) -> tuple[Form, ...]:

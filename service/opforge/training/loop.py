@@ -48,7 +48,7 @@ def fit(problem: Problem, reporter: Reporter, team: Team, checkpoints: Checkpoin
 class _Loop:
     def __init__(self, problem: Problem, reporter: Reporter, team: Team, checkpoints: Checkpoints | None) -> None:
         self.problem, self.reporter, self.team, self.checkpoints = problem, reporter, team, checkpoints
-        self.recipe, self.config, self.epochs = problem.recipe, problem.recipe.train, problem.recipe.train.epochs or 1
+        self.recipe, self.config, self.epochs = problem.recipe, problem.recipe.train, problem.epochs
         self.feed, objective = Feed(problem, team), Objective(problem, team)
         losses = torch.zeros(self.feed.steps_per_epoch, len(TERMS), device=problem.parts["train"].device)
         self.state = TrainingState(objective, Optimizer(objective, self.config), losses)

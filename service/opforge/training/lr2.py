@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from itertools import pairwise
-from typing import Self
+from typing import Any, Self
 
 import torch
 from pydantic import Field
@@ -33,6 +33,9 @@ class LR2Config(Config):
     symmetric: bool = True
     stage1_fraction: float = Field(0.5, gt=0, le=1)
     """The share of the epochs that train with the encoders. The rest distil without them."""
+
+    def as_asked(self) -> dict[str, Any]:
+        return self.model_dump(exclude={"weight"} - self.model_fields_set)
 
     @classmethod
     def of_encoders(cls, weights: Mapping[str, Tensor]) -> Self:

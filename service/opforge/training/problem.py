@@ -40,11 +40,23 @@ class Problem:
     initial: Operator | None
 
     @property
+    def epochs(self) -> int:
+        return self.recipe.train.epochs or 1
+
+    @property
     def steps_per_epoch(self) -> int:
         config = self.recipe.train
         if config.steps:
-            return math.ceil(config.steps / (config.epochs or 1))
+            return math.ceil(config.steps / self.epochs)
         return math.ceil(len(self.parts["train"]) / (config.batch_size or 1))
+
+    @property
+    def load(self) -> float:
+        """The examples of a mean step, over those of the full equation alone."""
+        if (joint := self.recipe.multiphysics) is None:
+            return 1
+        size = self.recipe.train.batch_size or 1
+        return 1 + joint.joint_fraction * len(self.forms) * (joint.batch_size or size) / size
 
 
 def statistics_batches(examples: Examples) -> Iterator[Batch]:

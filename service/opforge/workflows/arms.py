@@ -26,6 +26,8 @@ class StudyConfig(Config):
     """The arms that the others are compared with; by default the first."""
     seeds: int = Field(3, ge=2)
     """How many, counted up from the config's `seed`."""
+    equal_compute: bool = True
+    """Whether an arm with basic forms takes fewer steps, so as to see as many examples as the first control."""
     sweep: Annotated[dict[str, Choices], BeforeValidator(lambda values: dotted(values or {}))] = Field({}, max_length=1)
     """One key and its values. An arm that sets the key keeps its own."""
     error: Annotated[Literal["rel_l2", "nrmse"], Caseless] = "rel_l2"
@@ -51,7 +53,7 @@ class StudyConfig(Config):
             raise ValueError(f"every arm sets '{self.swept}', so sweeping it would change nothing")
         if len(self.values) < len(self.sweep.get(self.swept, ())):
             raise ValueError("the sweep lists a value twice")
-        if (runs := (len(self.arms) or 3) * len(self.values) * self.seeds) > _MOST_RUNS:
+        if (runs := max(2, len(self.arms)) * len(self.values) * self.seeds) > _MOST_RUNS:
             raise ValueError(f"it would take {runs:,} runs; the limit is {_MOST_RUNS:,}")
         return self
 
@@ -74,11 +76,10 @@ class StudyConfig(Config):
         if base.forms or self.swept.startswith("multiphysics."):
             return {"baseline": {"multiphysics.ratio": 0}, "joint": {}}
         control = {"control": {"lr2.weight": 0}}
-        if self.swept.startswith("lr2.") and (base.lr2 is None or self.swept == "lr2.weight"):
+        if base.alignment.weight > 0 or self.swept.startswith("lr2."):
             return control | {"lr2": {}}
-        if base.lr2 is None:
-            return control | {"lr2": {"lr2.bands": False}, "lr2 by band": {"lr2.bands": True}}
-        return control | {"lr2": {"lr2.weight": base.lr2.weight or LR2Config(bands=base.lr2.bands).weight}}
+        kinds = {"lr2": LR2Config(), "lr2 by band": LR2Config(bands=True)}
+        return control | {name: {"lr2.bands": each.bands, "lr2.weight": each.weight} for name, each in kinds.items()}
 
     def configs(self, base: RunConfig) -> dict[tuple[str, str], RunConfig]:
         """By swept value and arm."""

@@ -42,8 +42,7 @@ class RunConfig(Recipe):
         return self
 
     def as_asked(self) -> dict[str, Any]:
-        """Without the backbone's defaults, which a trial or an arm with another backbone must not inherit."""
-        return self.model_dump(mode="json") | {"model": self.model.as_asked()}
+        return self.model_dump(mode="json") | self.asked_sections()
 
     def without(self, section: str) -> "RunConfig":
         """The plain config beneath a search or a study."""

@@ -40,13 +40,12 @@ def freeze(recipe: AnyRecipe) -> AnyRecipe:
 
 def varied(base: AnyRecipe, changes: Mapping[str, Any]) -> AnyRecipe:
     """A frozen copy with these dotted keys changed."""
-    settings = base.model_dump()
+    settings = base.model_dump() | base.asked_sections()
     # An equation defined in Python has no name to parse.
     if not any(key.startswith("data.simulate") for key in changes):
         settings["data"]["simulate"] = base.data.simulate
     if settings.get("init") and any(key.partition(".")[0] == "model" for key in changes):
         raise InputError("With `init`, the model is that of the first run, so its keys cannot vary.")
-    settings["model"] = base.model.as_asked()
     for key, value in changes.items():
         set_key(settings, key, value)
     return freeze(base.parse(settings))

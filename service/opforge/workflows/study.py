@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import hashlib
 import json
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -109,10 +110,13 @@ def _prepared(design: StudyConfig, base: RunConfig, initial: Operator | None) ->
     for (value, arm), problem in problems.items():
         config, logged = configs[value, arm], repeatable(problem, asked[value, arm])
         control = problems[value, design.controls[0]]
+        scale = control.load / problem.load if design.equal_compute else 1
         # With fewer examples, as many epochs would be fewer steps.
-        if len(problem.parts["train"]) != len(control.parts["train"]) and not design.sets_length(arm):
-            epochs = control.recipe.train.epochs or 1
-            length = {"epochs": epochs, "steps": epochs * control.steps_per_epoch}
+        if (scale != 1 or len(problem.parts["train"]) != len(control.parts["train"])) and not design.sets_length(arm):
+            steps = math.ceil(scale * control.epochs * control.steps_per_epoch)
+            # Fewer epochs, since the steps of shorter ones would each be rounded up.
+            epochs = math.ceil(steps / control.steps_per_epoch)
+            length = {"epochs": epochs, "steps": steps}
             config, logged["train"] = config.replace(train=config.train.replace(**length)), logged["train"] | length
         arms[value, arm] = _Arm(config, logged, origin(problem))
     return arms

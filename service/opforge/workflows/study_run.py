@@ -42,7 +42,8 @@ def perform(study: StudyConfig, initial: Operator | None, run: StudyRun) -> Fini
         for name, score in findings.metrics().items()
         if math.isfinite(score)
     }
-    metrics = scores | trained.metrics | _samples(problem) | {"parameters": operator.parameter_count}
+    sizes = {"parameters": operator.parameter_count, "rollout_steps": findings.rollouts.steps}
+    metrics = scores | trained.metrics | _samples(problem) | sizes
     return Finished(
         Outcome(metrics, findings.rollouts.errors.get("model", [])),
         trained.history,
