@@ -91,6 +91,8 @@ def test_rollouts_that_all_diverged_get_no_verdict():
 
 
 def test_a_report_of_nothing_but_failures_keeps_text_as_text():
-    page = render_study("x", results({(value, arm): 0 for value in ("$\\bad$", "<i>") for arm in "ab"}, ["a"]))
+    page = render_study(
+        "x", results({(value, arm): 0 for value in ("$\\bad$", "<i>") for arm in "ab"}, ["a"]), {"a": "<i>"}
+    )
     assert page.count("failed: &lt;b&gt;broke") == 12
     assert "<i>" not in page

@@ -124,6 +124,13 @@ def test_a_cost_overrides_a_frozen_one():
     assert len(simulated_problem(frozen, "multiphysics.cost=5").forms[0].part.samples) == 20
 
 
+def test_a_file_has_no_cost_unless_one_is_stated(files):
+    def cost(*stated):
+        return freeze(problem_for(files[0], f"multiphysics.data={files[1]}", *stated).recipe).forms[0].cost
+
+    assert (cost(), cost("multiphysics.cost=3")) == (None, 3)
+
+
 def test_the_ratio_picks_from_a_users_file(files):
     assert (
         len(problem_for(files[0], f"multiphysics.data={files[1]}", "multiphysics.ratio=3").forms[0].part.samples) == 24

@@ -85,6 +85,8 @@ def test_every_preset_takes_a_step_at_its_own_grid_and_model_size(name):
     settings = load_settings(
         name, ["data.simulate.samples=2", "data.split={validation: 1, test: 1}", "train.batch_size=1"]
     )
+    if name.endswith(("stokes-transformer", "plume-transformer")):  # the third transformer has the same depth
+        settings["model"] |= {"encoder_layers": 1, "decoder_layers": 1}
     config = RunConfig.parse(settings)
     equation = config.data.simulate
     if equation.times() is not None:

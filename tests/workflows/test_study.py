@@ -63,6 +63,7 @@ def test_the_report_compares_every_suite(swept):
     assert {"test_nrmse", "rollout_5_rel_l2", "noise/0.5_rel_l2", "shift/viscosity_0.05_rel_l2"} <= metrics
     page = Path(swept.report).read_text()
     assert all(verdict in page for verdict in swept.verdicts)
+    assert "multiphysics.ratio=0, multiphysics.weight=0.1" in page
     assert page.count("<img") == 7
 
 

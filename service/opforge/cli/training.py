@@ -67,7 +67,11 @@ def study(
         from opforge.workflows.study import study
 
         result = study(settings, resume=resume, out=out)
-    emit(as_json, asdict(result), [*result.verdicts, *table([("report", result.report), ("run", result.run_id)])])
+    emit(
+        as_json,
+        asdict(result),
+        [result.legend, *result.verdicts, *table([("report", result.report), ("run", result.run_id)])],
+    )
     if result.failures:
         raise OpforgeError("\n".join([*result.failures, f"`opforge study --resume {result.run_id}` repeats these."]))
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from opforge.evaluation.findings import ROLLOUT_HORIZONS
-from opforge.evaluation.paired import Difference, paired_difference
+from opforge.evaluation.paired import CONFIDENCE, Difference, paired_difference
 
 POOLED = "all values"
 """Stands for the geometric mean over a sweep."""
@@ -102,6 +102,13 @@ class Results:
         return [
             each for value in self.sections for metric in self.errors(value) for each in self._compare(value, metric)
         ]
+
+    @property
+    def legend(self) -> str:
+        return (
+            f"The change in {self.headline} or in a rollout's error, with its {CONFIDENCE:.0%} interval over "
+            f"{len(self.axes[2])} seeds. Below zero is better. If an interval is wide, raise study.seeds."
+        )
 
     def verdicts(self) -> list[str]:
         """On one step and on the longest rollout, since a method can lose on the first and win on the second."""

@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -17,6 +17,7 @@ _LARGEST_CHANGE_DRAWN = 300
 _COMPUTE = {
     "full_samples": "full samples",
     "basic_samples": "basic samples",
+    "scored_samples": "samples scored on",
     "simulation_cost": "simulation cost, in full samples",
     "train_steps": "steps",
     "train_examples": "full examples seen",
@@ -30,10 +31,11 @@ _COMPUTE = {
 }
 
 
-def render_study(title: str, results: Results) -> str:
+def render_study(title: str, results: Results, changes: Mapping[str, str]) -> str:
+    """`changes` says how each arm differs from the config."""
     figures = [(caption, png(figure)) for caption, figure in _figures(results)]
     return render_page(
-        "study.html", title, figures, results=results, compute=_COMPUTE, confidence=CONFIDENCE, least=SMALLEST_CHANGE
+        "study.html", title, figures, results=results, changes=changes, compute=_COMPUTE, least=SMALLEST_CHANGE
     )
 
 

@@ -14,6 +14,7 @@ from opforge.workflows.sources import varied
 from opforge.workflows.suites import SuitesConfig
 
 _MOST_RUNS = 5000
+_LR2_ARMS = {False: "lr2", True: "lr2 by band"}
 ArmName = Annotated[str, StringConstraints(pattern=r"^[^\W_][\w .=+²-]{0,59}$")]
 Changes = Annotated[dict[str, Any], BeforeValidator(lambda values: dotted(values or {}))]
 Choices = Annotated[tuple[Any, ...], Listed, Field(min_length=1, max_length=32)]
@@ -77,9 +78,10 @@ class StudyConfig(Config):
             return {"baseline": {"multiphysics.ratio": 0}, "joint": {}}
         control = {"control": {"lr2.weight": 0}}
         if base.alignment.weight > 0 or self.swept.startswith("lr2."):
-            return control | {"lr2": {}}
-        kinds = {"lr2": LR2Config(), "lr2 by band": LR2Config(bands=True)}
-        return control | {name: {"lr2.bands": each.bands, "lr2.weight": each.weight} for name, each in kinds.items()}
+            return control | {_LR2_ARMS[base.alignment.bands and self.swept != "lr2.bands"]: {}}
+        return control | {
+            name: {"lr2.bands": bands, "lr2.weight": LR2Config(bands=bands).weight} for bands, name in _LR2_ARMS.items()
+        }
 
     def configs(self, base: RunConfig) -> dict[tuple[str, str], RunConfig]:
         """By swept value and arm."""
@@ -91,6 +93,9 @@ class StudyConfig(Config):
                 except InputError as error:
                     raise self.blame(value, arm, error) from None
         return found
+
+    def described(self) -> dict[str, str]:
+        return {arm: ", ".join(f"{k}={_label(v)}" for k, v in changes.items()) for arm, changes in self.arms.items()}
 
     def sets_length(self, arm: str) -> bool:
         """Whether this arm or the first control chooses how long it trains."""

@@ -57,7 +57,10 @@ class Ledger:
         _record(outcome, curves)
         self.outcomes.append(outcome)
         done, best = len(self.outcomes), min(each.score for each in self.outcomes)
-        self.show(done / self.trials.search.trials, f"{done} trials, best validation error {best:.4g}")
+        self.show(
+            done / self.trials.search.trials,
+            f"{done} of {self.trials.search.trials} trials, best validation error {best:.4g}",
+        )
 
 
 @patiently

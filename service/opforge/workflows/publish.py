@@ -88,7 +88,7 @@ def _calibrated(operator: Operator, problem: Problem, config: TrustConfig) -> tu
     if trust is None:
         say(
             "The model is uncalibrated, so it gives no error bound and no out-of-distribution flag. "
-            f"That takes data.split.calibration={config.fewest_samples} or more whole samples."
+            f"That takes data.split.calibration={config.fewest_samples} or more whole samples, set aside."
         )
         return None, {}
     return trust, {"error_bound": trust.error_bound} | ({"rollout_horizon": trust.horizon} if operator.history else {})

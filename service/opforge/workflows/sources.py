@@ -142,7 +142,7 @@ def _cheaper(equation: Equation, form: Form) -> Equation:
 
 def _frozen_form(form: Form, equation: Equation | None, cost: float | None) -> Form:
     if form.uri is not None:
-        return form.replace(uri=absolute(form.uri))
+        return form.replace(uri=absolute(form.uri), cost=cost or form.cost)
     if equation is None:
         raise InputError("Multiphysics training on files needs the basic form's file too. Set multiphysics.data=URI.")
     if form.samples is not None:

@@ -37,6 +37,7 @@ _OUTCOME_FILE = "outcome.json"
 @dataclass(frozen=True)
 class StudyResult:
     run_id: str
+    legend: str
     verdicts: list[str]
     failures: list[str]
     comparisons: list[dict[str, Any]]
@@ -79,7 +80,7 @@ def study(config: Source = None, *overrides: str, resume: str | None = None, out
         outcomes = _run_missing(parent, design, base, arms, keys, initial, show)
         headline = f"{design.score_on}_{design.error}"
         results = Results({cell: outcomes[key] for cell, key in keys.items()}, design.controls, design.swept, headline)
-        report = render_study(f"Study of {base.name}", results).encode()
+        report = render_study(f"Study of {base.name}", results, design.described()).encode()
         parent.log_files({REPORT_FILE: report, "runs.csv": runs_table(results).encode()})
         parent.log_tags({"mlflow.note.content": "\n\n".join(results.failures()[:3] + results.verdicts())[:5000]})
     if results.failures():
@@ -93,7 +94,9 @@ def study(config: Source = None, *overrides: str, resume: str | None = None, out
         for each in results.comparisons
     ]
     where = str(out or parent.artifact(REPORT_FILE))
-    return StudyResult(parent.id, results.verdicts(), results.failures(), rows, where, parent.artifact("runs.csv"))
+    return StudyResult(
+        parent.id, results.legend, results.verdicts(), results.failures(), rows, where, parent.artifact("runs.csv")
+    )
 
 
 def _prepared(design: StudyConfig, base: RunConfig, initial: Operator | None) -> dict[tuple[str, str], _Arm]:

@@ -42,7 +42,11 @@ def perform(study: StudyConfig, initial: Operator | None, run: StudyRun) -> Fini
         for name, score in findings.metrics().items()
         if math.isfinite(score)
     }
-    sizes = {"parameters": operator.parameter_count, "rollout_steps": findings.rollouts.steps}
+    sizes = {
+        "parameters": operator.parameter_count,
+        "scored_samples": len(findings.examples.part.samples),
+        "rollout_steps": findings.rollouts.steps,
+    }
     metrics = scores | trained.metrics | _samples(problem) | sizes
     return Finished(
         Outcome(metrics, findings.rollouts.errors.get("model", [])),

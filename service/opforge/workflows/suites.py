@@ -77,7 +77,7 @@ def run_suites(
         findings.add_variant(f"transfer/{number}", whole(operator, dataset))
     if "latent" in config.suites and stage1:
         findings.latents = analyse_latents(operator, stage1, examples, colour, embed)
-    elif "latent" in config.suites:
+    elif "latent" in config.suites and "suites" in config.model_fields_set:
         findings.skipped["latent"] = "It needs the encoders that a run with LR² keeps in this MLflow store."
     return findings
 
