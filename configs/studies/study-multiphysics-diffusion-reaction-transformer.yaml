@@ -11,7 +11,7 @@ study:
       multiphysics.forms: {terms: full, coarse: {resolution: 96, frames: 51}}
     joint downsampled:
       multiphysics: {cost: 8, forms: {coarse: {resolution: 96, frames: 51}}}
-  controls: [baseline, equal compute]
+  controls: [baseline, equal compute, downsampled]
   sweep:
     data.simulate.samples: [2, 4, 8, 16, 32, 64, 128]
   equal_compute: false

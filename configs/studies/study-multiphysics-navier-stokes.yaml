@@ -9,7 +9,7 @@ study:
     joint: {}
     downsampled:
       multiphysics.forms: {terms: full, coarse: {resolution: 100, max_step: 5e-4}}
-  controls: [baseline, equal compute]
+  controls: [baseline, equal compute, downsampled]
   sweep:
     data.simulate.samples: [2, 4, 8, 16, 32, 48, 64]
   equal_compute: false
